@@ -1,0 +1,29 @@
+"""hermes-es: an event-sourced scheduler and chat gateway for AI agents. Start with `connect`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from hermes_es.api import AsyncConnection, Connection, connect, connect_async
+    from hermes_es.domain.errors import HermesError, Invalid, NotFound, QueueFull, Refused, StoreError, TooLarge
+
+__all__ = [
+    "AsyncConnection",
+    "Connection",
+    "HermesError",
+    "Invalid",
+    "NotFound",
+    "QueueFull",
+    "Refused",
+    "StoreError",
+    "TooLarge",
+    "connect",
+    "connect_async",
+]
+
+
+def __getattr__(name: str) -> object:
+    """Load on first use, so that the command line and the pytest plugin start quickly."""
+    if name not in __all__:
+        raise AttributeError(f"module 'hermes_es' has no attribute {name!r}")
+    return getattr(import_module("hermes_es.api" if "onnect" in name else "hermes_es.domain.errors"), name)

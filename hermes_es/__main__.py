@@ -1,0 +1,3 @@
+from hermes_es.cli import main
+
+main()

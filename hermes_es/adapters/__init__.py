@@ -1,0 +1,1 @@
+"""The real ports: the clock, processes, agents, chat platforms and files."""

@@ -1,0 +1,172 @@
+"""Reading `jobs.json`, both as Hermes writes it and as its tutorials show it."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from hermes_es.domain import schedule
+from hermes_es.domain.address import Address
+from hermes_es.domain.errors import Invalid, TooLarge, explain
+from hermes_es.domain.jobspec import Entry, JobSpec
+from hermes_es.domain.machine import derive_id
+from hermes_es.domain.schedule import Schedule
+from hermes_es.domain.times import MINUTE, read_timestamp, zone
+from hermes_es.settings import Settings
+
+_ALIASES = {"job_id": "id", "description": "prompt", "skill": "skills", "deliver_to": "deliver", "timezone": "tz"}
+_KEPT = ("provider", "base_url", "enabled_toolsets", "attach_to_session", "reasoning_effort")
+"""Hermes's settings for its own agent. They are stored with the job and exported again."""
+_PAUSE = ("enabled", "state", "paused_reason")
+_FLAG = TypeAdapter(bool)
+
+
+def read_jobs_file(path: Path, settings: Settings) -> list[Entry]:
+    limits = settings.limits
+    try:
+        with path.open("rb") as file:
+            data = file.read(limits.jobs_file_bytes + 1)
+        if len(data) > limits.jobs_file_bytes:
+            raise TooLarge(f"it is over {limits.jobs_file_bytes} bytes (limits.jobs_file_bytes)")
+        # Not orjson: this reader also takes byte-order marks, UTF-16 and raw control characters, as Hermes's does.
+        return read_jobs(json.loads(data, strict=False), settings)
+    except Invalid as error:
+        raise type(error)(f"{path}: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise Invalid(f"{path} is not valid JSON in UTF-8: {error}") from None
+    except OSError as error:
+        raise Invalid(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_jobs(document: Any, settings: Settings) -> list[Entry]:
+    jobs = document.get("jobs") if isinstance(document, dict) else document
+    if isinstance(jobs, dict):
+        jobs = [{"id": id, **job} if isinstance(job, dict) else job for id, job in jobs.items()]
+    if not isinstance(jobs, list):
+        raise Invalid('it must hold {"jobs": [...]} or a list of jobs')
+    if len(jobs) > settings.limits.jobs:
+        raise TooLarge(f"it has {len(jobs)} jobs, and the limit is {settings.limits.jobs} (limits.jobs)")
+    entries = []
+    for number, job in enumerate(jobs, 1):
+        try:
+            entries.append(read_job(job, settings.tz))
+        except (Invalid, ValidationError) as error:
+            name = isinstance(job, dict) and (job.get("id") or job.get("job_id") or job.get("name"))
+            detail = explain(error) if isinstance(error, ValidationError) else error
+            raise Invalid(f"job {repr(str(name)[:80]) if name else f'number {number}'}: {detail}") from None
+    for id, count in Counter(entry.spec.id for entry in entries).most_common(1):
+        if count > 1:
+            raise Invalid(f"job {id!r}: id: {count} jobs have it")
+    return entries
+
+
+def read_job(job: Any, tz: str) -> Entry:
+    if not isinstance(job, dict):
+        raise Invalid("it must be an object")
+    given = {key: value for key, value in job.items() if value not in (None, "", [])}
+    by_hermes = isinstance(given.get("schedule"), dict)
+    fields = {_ALIASES[key]: value for key, value in given.items() if key in _ALIASES}
+    fields |= {key: value for key, value in given.items() if key in JobSpec.model_fields}
+    if not by_hermes:
+        _refuse_misspellings(given)
+    if "command" in fields and "prompt" not in given:
+        fields.pop("prompt", None)  # beside a command, a description only describes
+    repeat = fields.pop("repeat", None)
+    times, fired = (repeat.get("times"), repeat.get("completed") or 0) if isinstance(repeat, dict) else (repeat, 0)
+    unlimited = times in (None, "forever") or (isinstance(times, int) and times <= 0)
+    fields |= {
+        "repeat": None if unlimited else 1 if times == "once" else times,
+        "origin": _origin(fields.get("origin")),
+        "deliver": _targets(fields.get("deliver")),
+        "extra": {key: given[key] for key in _KEPT if key in given},
+        "id": str(id) if isinstance(id := fields.get("id", ""), int) else id,
+    }
+    read = _stored_schedule(given, str(fields.get("tz", tz))) if by_hermes else None
+    spec = JobSpec.model_validate({**fields, "schedule": read.text} if read else fields)
+    if not spec.id:  # the same job must get the same id each time the file is loaded
+        spec = spec.model_copy(
+            update={"id": derive_id(spec.name or spec.model_dump_json())[:12], "name": spec.name or spec.default_name}
+        )
+    elif by_hermes and not spec.name:
+        spec = spec.model_copy(update={"name": spec.default_name})
+    finished = given.get("state") == "completed"
+    return Entry(
+        spec=spec,
+        schedule=read,
+        next_at=_time(given.get("next_run_at"), read.tz) if read else None,
+        fired=(spec.repeat or 1) if finished and not fired else fired,
+        paused=not _enabled(given) and not finished,
+        paused_reason=str(given.get("paused_reason", "")),
+    )
+
+
+def _refuse_misspellings(given: dict[str, Any]) -> None:
+    """In a file that a person typed, a key that is nearly a known one would be ignored, and the job run wrongly."""
+    known = (*JobSpec.model_fields, *_ALIASES, *_KEPT, *_PAUSE)
+    for key in given:
+        if key not in known and not key.startswith(("_", "last_", "next_", "paused_")):
+            from difflib import get_close_matches
+
+            for match in get_close_matches(key.strip().lower(), known, 1, 0.8):
+                raise Invalid(f"{key}: unknown key; did you mean {match}?")
+
+
+def _enabled(given: dict[str, Any]) -> bool:
+    try:
+        return _FLAG.validate_python(given.get("enabled", given.get("state") != "paused"))
+    except ValidationError:
+        raise Invalid("enabled: it must be true or false") from None
+
+
+def _stored_schedule(job: dict[str, Any], tz: str) -> Schedule:
+    """A schedule that Hermes has read keeps Hermes's meaning, six fields included."""
+    stored, kind = job["schedule"], job["schedule"].get("kind")
+    try:
+        zone(tz)
+        if kind == "manual":
+            return Schedule(kind="manual", text="manual", tz=tz)
+        if kind == "cron":
+            expression = " ".join(str(stored["expr"]).split())
+            return schedule.cron(expression, tz, expression)
+        if kind == "once":
+            at = read_timestamp(str(stored["run_at"]), zone(tz))
+            return Schedule(kind="once", text=str(stored["run_at"]), tz=tz, anchor=at)
+        if kind == "interval":
+            minutes = float(stored["minutes"])
+            anchor = _time(job.get("next_run_at"), tz) or _time(job.get("created_at"), tz) or 0
+            text = f"every {minutes:.0f}m" if minutes.is_integer() else f"every {minutes * 60:.0f}s"
+            return schedule.interval(text, tz, round(minutes * MINUTE), anchor)
+    except KeyError as error:
+        raise Invalid(f"schedule.{error.args[0]}: it is missing") from None
+    except (ValueError, TypeError, OverflowError) as error:
+        raise Invalid(f"schedule: {error}") from None
+    raise Invalid("schedule.kind: it must be once, interval or cron")
+
+
+def _time(value: Any, tz: str) -> int | None:
+    """Like Hermes, drop a next run that cannot be read; it is computed again."""
+    try:
+        return read_timestamp(value, zone(tz)) if isinstance(value, str) else None
+    except Invalid:
+        return None
+
+
+def _origin(value: Any) -> dict[str, Any] | None:
+    if not isinstance(value, dict) or not value.get("platform") or not value.get("chat_id"):
+        return None
+    return {key: part for key, part in value.items() if key in Address.model_fields and part is not None}
+
+
+def _targets(value: Any) -> Any:
+    if isinstance(value, dict):
+        if not value.get("platform") or not value.keys() <= {"platform", "chat_id", "thread_id", "chat_name"}:
+            raise Invalid("deliver_to: it takes a platform, a chat_id and optionally a thread_id")
+        parts = (value["platform"], value.get("chat_id"), value.get("thread_id"))
+        if any(not isinstance(part, str | int | None) for part in parts):
+            raise Invalid("deliver_to: platform, chat_id and thread_id must be text or whole numbers")
+        return [":".join(str(part).strip() for part in parts if part not in (None, ""))]
+    if isinstance(value, list):
+        return [target for item in value for target in (_targets(item) if isinstance(item, dict) else [item])]
+    return value

@@ -1,0 +1,34 @@
+"""The skills and scripts in the home."""
+
+import sys
+from pathlib import Path
+
+from hermes_es.domain.errors import Invalid
+from hermes_es.ports import Launch
+
+
+class Library:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+
+    def skill(self, name: str) -> str | None:
+        """The text of `skills/<name>/SKILL.md`, which may be one folder deeper, under a category, as in Hermes."""
+        folder = self.home / "skills"
+        if Path(name).is_absolute() or ".." in Path(name).parts or not folder.is_dir():
+            return None
+        for parent in (folder, *sorted(folder.iterdir())):
+            if (path := parent / name / "SKILL.md").is_file():
+                return path.read_text("utf-8-sig", errors="replace")
+        return None
+
+    def script(self, name: str, workdir: str) -> Launch:
+        """`.sh` and `.bash` run with bash, and everything else with this Python, as in Hermes."""
+        folder = (self.home / "scripts").resolve()
+        path = (folder / name).resolve()
+        if not path.is_relative_to(folder):
+            raise Invalid(f"the script {name!r} is outside {folder}")
+        if not path.is_file():
+            raise Invalid(f"the script {path} does not exist")
+        interpreter = "bash" if path.suffix.lower() in (".sh", ".bash") else sys.executable
+        # Python holds back what it prints to a pipe, which would look like silence and be lost in a crash.
+        return Launch([interpreter, str(path)], env={"PYTHONUNBUFFERED": "1"}, cwd=workdir or str(path.parent))

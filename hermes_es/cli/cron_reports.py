@@ -1,0 +1,207 @@
+"""The `cron` commands that only read."""
+
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime
+
+import click
+
+from hermes_es.api.jobs import JobReport, SkipReport
+from hermes_es.api.runs import RunOutput, RunReport
+from hermes_es.cli import options
+from hermes_es.cli.options import Command, connect
+from hermes_es.cli.render import details, duration, local_time, plain, print_json, say, table
+
+_HIDDEN = ("paused", "completed")
+
+
+@click.command("list", cls=Command)
+@click.option("--all", "everything", is_flag=True, help="Include paused and completed jobs.")
+@click.option("--removed", is_flag=True, help="Include those, and removed jobs too.")
+@options.at
+@options.as_json
+def list_jobs(everything: bool, removed: bool, at: str | None, as_json: bool) -> None:
+    """List jobs."""
+    es = connect()
+    jobs = es.jobs.list(removed=removed, at=at)
+    shown = [job for job in jobs if everything or removed or job.state not in _HIDDEN]
+    if as_json:
+        print_json(shown)
+        return
+    tz = es.wiring.settings.tz
+    rows = [
+        (
+            job.id,
+            job.name,
+            _schedule(job, tz),
+            _state(job),
+            local_time(job.next_run_at, tz),
+            job.last_status,
+            _targets(job),
+        )
+        for job in shown
+    ]
+    empty = "No active jobs." if jobs else 'No jobs. Try: hermes-es cron create "every 1h" --command date'
+    table(("ID", "NAME", "SCHEDULE", "STATE", f"NEXT RUN ({tz})", "LAST", "DELIVER"), rows, empty)
+    if len(shown) < len(jobs):
+        hidden = Counter(job.state for job in jobs if job.state in _HIDDEN)
+        say(f"Not shown: {', '.join(f'{count} {state}' for state, count in hidden.items())}. Add --all.")
+
+
+@click.command(cls=Command)
+@click.argument("job")
+@options.at
+@options.as_json
+def show(job: str, at: str | None, as_json: bool) -> None:
+    """Show all of one job."""
+    found = connect().jobs.get(job, at=at)
+    if as_json:
+        print_json(found)
+        return
+    details(
+        (
+            name,
+            local_time(value, found.tz)
+            if isinstance(value, datetime)
+            else ", ".join(value)
+            if isinstance(value, tuple)
+            else value,
+        )
+        for name, value in found
+        if value and name != "position"
+    )
+
+
+@click.command(cls=Command)
+@click.argument("job", required=False)
+@click.option(
+    "--status", type=click.Choice(["claimed", "running", "completed", "failed", "unknown"]), help="Only these."
+)
+@options.limit(20)
+@options.at
+@options.as_json
+def runs(job: str | None, status: str | None, limit: int, at: str | None, as_json: bool) -> None:
+    """List runs, newest first. The table has the skipped slots among them."""
+    es = connect()
+    found = es.runs.list(job, status=status, limit=limit, at=at)
+    if as_json:
+        print_json(found)
+        return
+    skipped = [] if status else es.jobs.skips(job, limit=limit, at=at)
+    merged: list[RunReport | SkipReport] = sorted([*found, *skipped], key=lambda row: -row.position)
+    if len(found) == limit:
+        merged = [row for row in merged if row.position >= found[-1].position]
+    run_table(merged, es.wiring.settings.tz, "No runs yet.")
+
+
+@click.command(cls=Command)
+@click.argument("job", required=False)
+@options.limit(50)
+@options.at
+@options.as_json
+def skips(job: str | None, limit: int, at: str | None, as_json: bool) -> None:
+    """List the slots that did not run, and why."""
+    es = connect()
+    found, tz = es.jobs.skips(job, limit=limit, at=at), es.wiring.settings.tz
+    if as_json:
+        print_json(found)
+        return
+    rows = [
+        (skip.job_name, skip.reason, skip.count, local_time(skip.first, tz), local_time(skip.last, tz))
+        for skip in found
+    ]
+    table(("JOB", "REASON", "SLOTS", f"FIRST ({tz})", "LAST"), rows, "No slot has been skipped.")
+
+
+@click.command(cls=Command)
+@click.argument("run")
+@options.at
+@options.as_json
+def output(run: str, at: str | None, as_json: bool) -> None:
+    """Print what a run wrote, or has written so far."""
+    found = connect().runs.output(run, at=at)
+    print_json(found) if as_json else print_output(found)
+
+
+@click.command(cls=Command)
+@options.at
+@options.as_json
+def status(at: str | None, as_json: bool) -> None:
+    """Say whether the scheduler is well. Exits 1, and says why, if it is not ticking or a job is OVERDUE."""
+    es = connect()
+    health, tz = es.recovery.health(at=at), es.wiring.settings.tz
+    if as_json:
+        print_json(health)
+    else:
+        state = "paused (`cron resume --all`)" if health.paused else "ticking" if health.ticking else "not ticking"
+        details(
+            [
+                ("Scheduler", state),
+                ("Served by", ", ".join(f"node {node.id} (pid {node.pid})" for node in health.nodes)),
+                ("Last tick", local_time(health.last_tick_at, tz)),
+                ("Active jobs", health.jobs),
+                ("Running", health.running),
+                ("Next due", local_time(health.next_run_at, tz)),
+            ]
+        )
+        for problem in health.problems[:20]:
+            say(problem)
+        if len(health.problems) > 20:
+            say(f"... and {len(health.problems) - 20} more.")
+    sys.exit(0 if health.ok else 1)
+
+
+COMMANDS = (list_jobs, show, runs, skips, output, status)
+
+
+def print_output(found: RunOutput) -> None:
+    """Into a pipe or a file it goes exactly as it was."""
+    for text, stream in ((found.output, sys.stdout), (found.stderr, sys.stderr)):
+        stream.flush()
+        shown = plain(text.removesuffix("\n")) + "\n" if text and stream.isatty() else text
+        stream.buffer.write(shown.encode())
+        stream.flush()
+
+
+def run_table(rows: Sequence[RunReport | SkipReport], tz: str, empty: str) -> None:
+    headings = ("RUN", "JOB", "STATUS", f"WHEN ({tz})", "TOOK", "SILENT", "SOURCE", "DELIVERY", "DETAIL")
+    table(headings, [_run_row(row, tz) if isinstance(row, RunReport) else _skip_row(row, tz) for row in rows], empty)
+
+
+def _run_row(run: RunReport, tz: str) -> tuple[object, ...]:
+    detail = f"{run.reason}: {run.error}" if run.status == "unknown" else (run.error or "").replace("\n", ": ", 1)
+    source = run.source + (f" {run.attempt - 1}" if run.attempt > 1 else "")
+    if run.scheduled_for and abs(run.claimed_at - run.scheduled_for).total_seconds() > 60:
+        source += f" for {local_time(run.scheduled_for, tz)}"
+    times = (local_time(run.claimed_at, tz), duration(run.duration_seconds), duration(run.silent_seconds))
+    return (
+        run.id[:8],
+        run.job_name,
+        run.status,
+        *times,
+        source,
+        run.delivery,
+        "(late result) " * run.late_result + detail,
+    )
+
+
+def _skip_row(skip: SkipReport, tz: str) -> tuple[object, ...]:
+    extent = f": {skip.count} slots, until {local_time(skip.last, tz)}" if skip.count > 1 else ""
+    return ("-", skip.job_name, "skipped", local_time(skip.first, tz), "", "", "", "", skip.reason + extent)
+
+
+def _schedule(job: JobReport, tz: str) -> str:
+    return (
+        job.schedule
+        + (f" ({job.tz})" if job.tz != tz else "")
+        + (f", {job.fired}/{job.repeat}" if job.repeat and job.repeat > 1 else "")
+    )
+
+
+def _state(job: JobReport) -> str:
+    return "OVERDUE" if job.overdue else job.state
+
+
+def _targets(job: JobReport) -> str:
+    return ",".join(target for target in job.deliver if target != "local")

@@ -1,0 +1,5 @@
+"""`cron stats`."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

@@ -1,0 +1,71 @@
+"""Options that many commands share, and opening the home that they name."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from hermes_es.api import Connection
+
+Function = TypeVar("Function", bound=Callable[..., None])
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+at = click.option("--at", metavar="POSITION|TIME", help='Show it as it was then: 1200, "2h ago", "2027-01-02 05:02".')
+
+
+def limit(default: int | None) -> Callable[[Function], Function]:
+    return click.option(
+        "--limit", "-n", type=click.IntRange(min=1), default=default, show_default=True, help="The most rows."
+    )
+
+
+def _remember_home(ctx: click.Context, _: click.Parameter, value: str | None) -> None:
+    if value is not None:
+        ctx.meta["home"] = value
+
+
+class Command(click.Command):
+    """Takes --home, which may therefore stand anywhere on the line."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.params.append(
+            click.Option(
+                ["--home"],
+                type=click.Path(file_okay=False),
+                expose_value=False,
+                callback=_remember_home,
+                help="Where the data lives. [default: $HERMES_ES_HOME, else ~/.hermes-es]",
+            )
+        )
+
+
+class Group(Command, click.Group):
+    command_class = Command
+    aliases: ClassVar[dict[str, str]] = {
+        "add": "create",
+        "rm": "remove",
+        "delete": "remove",
+        "history": "runs",
+        "ls": "list",
+    }
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return super().get_command(ctx, cmd_name) or super().get_command(ctx, self.aliases.get(cmd_name, cmd_name))
+
+
+def given_home() -> str | None:
+    home: str | None = click.get_current_context().meta.get("home")
+    return home
+
+
+def connect(actor: str = "cli") -> "Connection":
+    """The home's store, closed when the command ends."""
+    from hermes_es.api import Connection
+    from hermes_es.api.wiring import open_home
+    from hermes_es.cli.render import progress_bar
+
+    with progress_bar("Rebuilding the views") as progress:
+        wiring = open_home(given_home(), progress)
+    return click.get_current_context().with_resource(Connection(wiring, actor))

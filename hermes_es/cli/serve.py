@@ -1,0 +1,37 @@
+"""`hermes-es serve`."""
+
+import asyncio
+import logging
+import os
+import sys
+
+import click
+
+from hermes_es.cli.options import Command, connect
+from hermes_es.cli.render import say
+from hermes_es.domain.errors import Invalid
+
+
+@click.command("serve", cls=Command)
+@click.option("--jobs", "jobs_file", type=click.Path(dir_okay=False, readable=False), help="Load this jobs.json first.")
+@click.option("--port", type=click.IntRange(0, 65535), help="0 takes any free one. [default: http.port, 8643]")
+def serve_command(jobs_file: str | None, port: int | None) -> None:
+    """Run the scheduler, the gateway, the HTTP API and the console.
+
+    SIGTERM and Ctrl-C drain and stop; a second one stops at once. SIGUSR1 drains and restarts.
+    """
+    from hermes_es.http.server import serve
+
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    es = connect("serve")
+    if jobs_file:
+        try:
+            counts = es.jobs.load(jobs_file)
+            say(f"Loaded {jobs_file}: {', '.join(f'{count} {what}' for what, count in counts.items())}.")
+        except Invalid as error:
+            if not es.jobs.list(limit=1):
+                raise
+            say(f"Error: {error}\nThe file was not applied. The jobs that are stored keep running.", err=True)
+    if asyncio.run(serve(es.wiring, port, say)):
+        es.close()
+        os.execv(sys.executable, sys.orig_argv)

@@ -1,0 +1,160 @@
+"""Defining jobs, and what an operator does to them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hermes_es.domain import slots
+from hermes_es.domain.control import CONTROL_ID, SchedulerPaused, SchedulerResumed
+from hermes_es.domain.errors import Invalid, Refused, TooLarge, validated
+from hermes_es.domain.job import Job, JobCreated, JobEdited, JobPaused
+from hermes_es.domain.jobspec import Entry, JobSpec
+from hermes_es.domain.machine import derive_id
+from hermes_es.domain.run import slot_run_id
+from hermes_es.domain.schedule import Schedule, read_schedule
+from hermes_es.store.transaction import Transaction
+from projections import schedule as view
+from projections.ledger import RUNS
+from projections.schedule import CONTROLS, JOBS
+
+
+def create(tx: Transaction, spec: JobSpec) -> Job:
+    """Add a job. One that was removed comes back under its id, with its history."""
+    earlier = view.by_id(tx, spec.id) if spec.id else None
+    if earlier and earlier.status != "removed":
+        raise Refused(f"there is already a job {spec.id!r}; edit it, or use another id")
+    job = _create(tx, earlier, Entry(spec=spec), "")
+    _check_count(tx)
+    return job
+
+
+def edit(tx: Transaction, job: Job, changes: Mapping[str, Any]) -> Job:
+    if changes.get("id", job.ref) != job.ref:
+        raise Invalid("a job's id cannot be changed")
+    spec = validated(JobSpec, {**JobSpec.fields_of(job.schedule, job.policy, job.task), **changes})
+    # Typing `in 30m` again means 30 minutes from now.
+    return _edit(tx, job, Entry(spec=spec), job.entry, reread="schedule" in changes and job.schedule.kind == "once")
+
+
+def load(tx: Transaction, entries: Sequence[Entry]) -> dict[str, int]:
+    """Apply a jobs file, whole or not at all. An entry that is as it was last time changes nothing."""
+    counts = {"created": 0, "updated": 0, "unchanged": 0}
+    known = {job.ref: job for job in view.jobs(tx, removed=True)}
+    for entry in entries:
+        try:
+            counts[load_entry(tx, known.get(entry.spec.id), entry)] += 1
+        except Invalid as error:
+            raise type(error)(f"job {entry.spec.id!r}: {error}") from None
+    _check_count(tx)
+    return counts
+
+
+def load_entry(tx: Transaction, job: Job | None, entry: Entry) -> str:
+    read = entry.schedule.model_dump(exclude={"anchor"} if entry.schedule.every else None) if entry.schedule else None
+    digest = derive_id(entry.spec.model_dump_json(exclude_defaults=True), read, entry.paused)
+    if job and job.entry == digest:
+        return "unchanged"
+    fresh = job is None or job.status == "removed"
+    job = _edit(tx, job, entry, digest) if job and not fresh else _create(tx, job, entry, digest)
+    if entry.paused and job.status in ("scheduled", "held"):
+        tx.decide(JOBS, job.id, slots.pause, entry.paused_reason, by_file=True)
+    elif not entry.paused and job.status == "paused" and job.paused and tx.event(job.paused, JobPaused).by_file:
+        resume(tx, job)
+    return "created" if fresh else "updated"
+
+
+def resume(tx: Transaction, job: Job) -> Job:
+    tx.decide(JOBS, job.id, slots.resume, tx.now)
+    return _settled(tx, job.id)
+
+
+def backfill(tx: Transaction, job: Job, first: int, last: int) -> list[int]:
+    """Owe the job those past slots in the range that have no run."""
+    wanted = slots.backfill_slots(job, first, last, tx.now)
+    missing = [slot for slot in wanted if tx.get(RUNS, slot_run_id(job.id, slot)) is None]
+    tx.decide(JOBS, job.id, slots.backfill, missing)
+    return missing
+
+
+def pause_all(tx: Transaction, note: str = "") -> None:
+    if not view.all_paused(tx):
+        tx.append(CONTROLS, CONTROL_ID, SchedulerPaused(note=note))
+
+
+def resume_all(tx: Transaction) -> None:
+    """Jobs that were paused one by one stay paused."""
+    if view.all_paused(tx):
+        with tx.because(tx.append(CONTROLS, CONTROL_ID, SchedulerResumed()).changed):
+            for job in view.due(tx, tx.now):
+                tx.decide(JOBS, job.id, slots.skip_recurring, tx.now, "paused")
+                _settled(tx, job.id)
+
+
+def _create(tx: Transaction, earlier: Job | None, entry: Entry, digest: str) -> Job:
+    stream = earlier.id if earlier else _new_stream(tx)
+    schedule = entry.schedule or _read(tx, entry.spec)
+    policy, task = _named(tx, entry.spec, stream).split()
+    used_up = entry.fired >= (policy.repeat or entry.fired + 1) or (schedule.kind == "once" and entry.fired)
+    next_at = None if used_up else entry.next_at or schedule.first(tx.now)
+    created = JobCreated(schedule=schedule, policy=policy, task=task, entry=digest, next_at=next_at, fired=entry.fired)
+    tx.append(JOBS, stream, created)
+    return _settled(tx, stream)
+
+
+def _edit(tx: Transaction, job: Job, entry: Entry, digest: str, *, reread: bool = False) -> Job:
+    policy, task = _named(tx, entry.spec, job.id).split()
+    schedule = job.schedule
+    if reread or (entry.spec.schedule.split(), entry.spec.tz or schedule.tz) != (schedule.text.split(), schedule.tz):
+        schedule = entry.schedule or _read(tx, entry.spec)
+    elif entry.schedule and not entry.schedule.every:
+        schedule = entry.schedule
+    if schedule.every and schedule.every == job.schedule.every:
+        schedule = schedule.model_copy(update={"anchor": job.schedule.anchor})  # the same interval keeps its phase
+    old, new = JobSpec.fields_of(job.schedule, job.policy, job.task), JobSpec.fields_of(schedule, policy, task)
+    edits = {field: (old[field], value) for field, value in new.items() if value != old[field]}
+    if not edits and schedule == job.schedule and digest == job.entry:
+        return job
+    fired = 0 if schedule.kind == "once" and schedule != job.schedule else job.fired
+    used_up = policy.repeat is not None and fired >= policy.repeat
+    next_at = job.next_at
+    if used_up or schedule != job.schedule or (next_at is None and schedule.kind != "once"):
+        if job.status != "error":
+            tx.decide(JOBS, job.id, slots.skip, tx.now, "paused" if job.paused else "edited")
+        next_at = None if used_up else schedule.after(tx.now)
+        if next_at is None and schedule.kind == "once" and not used_up:
+            raise Invalid("schedule: that time has passed, and an edit never makes a past time due; use `cron run`")
+    edited = JobEdited(
+        schedule=schedule, policy=policy, task=task, entry=digest, next_at=next_at, fired=fired, edits=edits
+    )
+    tx.append(JOBS, job.id, edited)
+    return _settled(tx, job.id)
+
+
+def _read(tx: Transaction, spec: JobSpec) -> Schedule:
+    try:
+        return read_schedule(spec.schedule, spec.tz or tx.settings.tz, tx.now)
+    except Invalid as error:
+        raise Invalid(f"schedule: {error}") from None
+
+
+def _named(tx: Transaction, spec: JobSpec, stream: str) -> JobSpec:
+    if len(spec.prompt.encode(errors="replace")) > tx.settings.limits.message_bytes:
+        raise TooLarge(f"prompt: it is over {tx.settings.limits.message_bytes} bytes (limits.message_bytes)")
+    return spec.model_copy(update={"id": spec.id or stream, "name": spec.name or spec.id or spec.default_name})
+
+
+def _new_stream(tx: Transaction) -> str:
+    while tx.get(JOBS, stream := tx.token(6)):  # twelve digits, as in Hermes, are few enough to collide
+        pass
+    return stream
+
+
+def _settled(tx: Transaction, id: str) -> Job:
+    tx.decide(JOBS, id, slots.settle)
+    return tx.need(JOBS, id)
+
+
+def _check_count(tx: Transaction) -> None:
+    """Counting takes a scan, which is only worth it once the log is long enough to hold that many jobs."""
+    limit = tx.settings.limits.jobs
+    if tx.position > limit and tx.count(JOBS) > limit and view.job_count(tx) > limit:
+        raise TooLarge(f"a store holds at most {limit} jobs (limits.jobs)")

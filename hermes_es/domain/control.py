@@ -1,0 +1,46 @@
+"""The control machine: one stream for what concerns the whole store."""
+
+from typing import NamedTuple
+
+from hermes_es.domain.machine import NEW, Changes, Event, Machine, Record, to
+
+CONTROL_ID = "control"
+
+
+class Control(NamedTuple):
+    id: str
+    opened: int = 0
+    changed: int = 0
+    version: int = 0
+    status: str = NEW
+    paused_at: int | None = None
+
+
+class SchedulerPaused(Event):
+    """No slot of any job is claimed, on any path, until `scheduler.resumed`."""
+
+    topic = "scheduler.paused"
+    private = ("note",)
+    note: str = ""
+
+    def changes(self, control: Control, record: Record) -> Changes:
+        return {"paused_at": record.at}
+
+
+class SchedulerResumed(Event):
+    topic = "scheduler.resumed"
+
+    def changes(self, control: Control, record: Record) -> Changes:
+        return {"paused_at": None}
+
+
+_NOTES: tuple[type[Event], ...] = ()
+CONTROL = Machine(
+    "scheduler",
+    Control,
+    {
+        NEW: to(active=_NOTES, paused=[SchedulerPaused]),
+        "active": to(active=_NOTES, paused=[SchedulerPaused]),
+        "paused": to(paused=_NOTES, active=[SchedulerResumed]),
+    },
+)

@@ -1,0 +1,129 @@
+"""What all machines share: events, their envelope, and a transition table that is enforced.
+
+A state is a named tuple that starts with `id, opened, changed, version, status`: the positions of its first and latest
+events, how many it has had, and its row in the table. The same tuple is the row of the machine's view.
+"""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from hermes_es.domain.errors import Refused
+
+Changes = dict[str, Any]
+NEW = "new"  # the status of a stream with no event yet
+
+
+class Value(BaseModel):
+    """Immutable, validated data. Validators are built on first use, which keeps start-up quick."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
+
+
+class Event(Value):
+    """A fact. A field's default is part of the stored format, because defaults are left out when storing."""
+
+    topic: ClassVar[str]
+    """The stored type name."""
+    schema_version: ClassVar[int] = 1
+    private: ClassVar[tuple[str, ...]] = ()
+    """Fields kept beside the log, where they can be erased. Each then reads as its default."""
+    folds_text: ClassVar[bool] = False
+    """Whether a view needs the private fields. Replay does not load the others' text."""
+
+    def changes(self, state: Any, record: "Record", /) -> Changes:
+        """The fields of the machine's state that this event sets, besides the status."""
+        return {}
+
+    @classmethod
+    def upcast(cls, data: dict[str, Any], schema_version: int) -> dict[str, Any]:
+        """Turn the data of an older schema version into that of the next one."""
+        raise NotImplementedError(f"{cls.topic} has no upcast from schema version {schema_version}")
+
+
+class Record(NamedTuple):
+    """An event in its place in the log."""
+
+    position: int
+    stream: str
+    version: int
+    at: int
+    actor: str
+    command: int
+    """The id of the command that wrote it, which is the position of that command's first event."""
+    cause: int | None
+    event: Event
+
+
+class Row(Protocol):
+    """The part that every state and every view's row has."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def opened(self) -> int: ...
+    @property
+    def changed(self) -> int: ...
+    @property
+    def version(self) -> int: ...
+
+
+class State(Row, Protocol):
+    @property
+    def status(self) -> str: ...
+    @property
+    def _replace(self) -> Callable[..., Self]: ...
+
+
+S = TypeVar("S", bound=State)
+P = ParamSpec("P")
+
+
+@dataclass(frozen=True)
+class Machine(Generic[S]):
+    name: str
+    initial: Callable[[str], S]
+    transitions: Mapping[str, Mapping[type[Event], str]]
+
+    @property
+    def events(self) -> list[type[Event]]:
+        return list({kind: None for row in self.transitions.values() for kind in row})
+
+    def decide(
+        self, state: S, command: Callable[Concatenate[S, P], Sequence[Event]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Sequence[Event]:
+        """The events that a command, one of the machine's pure functions, yields; refused unless the table agrees."""
+        events = command(state, *args, **kwargs)
+        status = state.status
+        for event in events:
+            status = self._step(state, status, event)
+        return events
+
+    def evolve(self, state: S, record: Record) -> S:
+        event = record.event
+        return state._replace(
+            status=self._step(state, state.status, event),
+            opened=state.opened or record.position,
+            changed=record.position,
+            version=record.version,
+            **event.changes(state, record),
+        )
+
+    def _step(self, state: S, status: str, event: Event) -> str:
+        try:
+            return self.transitions[status][type(event)]
+        except KeyError:
+            raise Refused(f"{self.name} {state.id} is {status}, so {event.topic} cannot follow") from None
+
+
+def to(**targets: Sequence[type[Event]]) -> dict[type[Event], str]:
+    """One row of a transition table: for each status that can follow, the events that lead to it."""
+    return {kind: status for status, kinds in targets.items() for kind in kinds}
+
+
+def derive_id(*parts: object) -> str:
+    """An opaque id that the same parts always give."""
+    return hashlib.blake2b("\0".join(map(str, parts)).encode(), digest_size=12).hexdigest()

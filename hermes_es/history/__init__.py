@@ -1,0 +1,1 @@
+"""Reading the past: why, diff, what-if, verify and export."""

@@ -1,0 +1,200 @@
+"""Settings: `config.toml` in the home, overridden by `HERMES_ES_<TABLE>__<KEY>`."""
+
+import math
+import os
+import tomllib
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any
+
+import orjson
+from pydantic import AfterValidator, ConfigDict, Field, SecretStr, ValidationError
+
+from hermes_es.domain.errors import Invalid, explain
+from hermes_es.domain.jobspec import Seconds, Targets, Task
+from hermes_es.domain.liveness import Patience
+from hermes_es.domain.machine import Value
+from hermes_es.domain.reset import ResetPolicy
+from hermes_es.domain.times import zone
+from hermes_es.domain.turns import QueueMode
+from hermes_es.settings.agent import Agent
+from hermes_es.settings.delivery import Alerts, Delivery, Platforms
+from hermes_es.settings.http import Chronos, Http
+from hermes_es.settings.table import Count, Positive, Table
+
+MIB = 1024 * 1024
+PREFIX = "HERMES_ES_"
+CHILD_VARIABLES = ("HOME", "SESSION_ID", "SESSION_KEY", "JOB_ID", "RUN_ID", "WORK_ID", "SCHEDULED_FOR", "MODEL")
+"""What follows the prefix in variables that are not settings. A job is given these, and may call hermes-es itself."""
+
+
+class Liveness(Table):
+    inactivity_seconds: Seconds = 600
+    """An agent that is idle this long fails. 0 is unlimited."""
+    script_seconds: Seconds = 3600
+    """The same for scripts and commands."""
+    floor_seconds: Seconds = 7200
+    """The least silence after which a live owner loses its claim. Too low, and a stalled host loses good runs."""
+    stamp_seconds: Positive = 60
+
+    @property
+    def look_seconds(self) -> float:
+        return min(5, self.stamp_seconds)
+
+    def patience(self, task: Task | None = None, idle_timeout: float | None = None) -> Patience:
+        """The limits for a job's run, or with no task for a turn."""
+        inactivity, script = (
+            (self.inactivity_seconds, self.script_seconds) if idle_timeout is None else [idle_timeout] * 2
+        )
+        return Patience(
+            floor=self.floor_seconds,
+            inactivity=inactivity if task is None or task.uses_agent else None,
+            script=script if task is not None and task.uses_script else None,
+        )
+
+
+class Scheduler(Table):
+    max_parallel: Annotated[int, Field(ge=0)] = 128
+    """Scheduled runs at once on each node. 0 is unlimited."""
+    overdue_seconds: Positive = 60
+    """A job whose slot has waited this long is shown as OVERDUE."""
+
+
+class SessionReset(ResetPolicy):
+    by_platform: dict[str, ResetPolicy] = Field(default_factory=dict)
+    by_type: dict[str, ResetPolicy] = Field(default_factory=dict)
+    notify_exclude_platforms: tuple[str, ...] = ("api_server", "webhook")
+
+    @cached_property
+    def default(self) -> ResetPolicy:
+        return ResetPolicy(**self.model_dump(include=set(ResetPolicy.model_fields)))
+
+    def policy(self, platform: str, chat_type: str) -> ResetPolicy:
+        """The platform's override, else the chat type's, else the default. The winner is used whole."""
+        policy = self.by_platform.get(platform) or self.by_type.get(chat_type) or self.default
+        return policy.model_copy(update={"notify": False}) if platform in self.notify_exclude_platforms else policy
+
+
+class Sessions(Table):
+    group_sessions_per_user: bool = True
+    thread_sessions_per_user: bool = False
+    profile: str | None = None
+
+
+class Queue(Table):
+    mode: QueueMode = "latest"
+    max_parallel: Count = 128
+    """Turns at once on each node."""
+
+
+class Recovery(Table):
+    recent_seconds: Seconds = 120
+    max_restarts: Count = 3
+    drain_seconds: Seconds = 30
+
+
+class Cluster(Table):
+    lease_seconds: Positive = 30
+
+
+class Limits(Table):
+    message_bytes: Count = MIB
+    waiting_messages: Count = 1000
+    jobs_file_bytes: Count = 64 * MIB
+    jobs: Count = 100_000
+    output_bytes: Annotated[int, Field(ge=64)] = 16 * MIB
+    lock_seconds: Positive = 30
+
+
+class Settings(Platforms):
+    timezone: Annotated[str, AfterValidator(lambda name: zone(name).key)] | None = None
+    store: SecretStr | None = None
+    http: Http = Http.model_construct()
+    agent: Agent = Agent.model_construct()
+    liveness: Liveness = Liveness.model_construct()
+    scheduler: Scheduler = Scheduler.model_construct()
+    session_reset: SessionReset = SessionReset.model_construct()
+    sessions: Sessions = Sessions.model_construct()
+    queue: Queue = Queue.model_construct()
+    recovery: Recovery = Recovery.model_construct()
+    cluster: Cluster = Cluster.model_construct()
+    chronos: Chronos = Chronos.model_construct()
+    delivery: Delivery = Delivery.model_construct()
+    alerts: Alerts = Alerts.model_construct()
+    limits: Limits = Limits.model_construct()
+
+    @cached_property
+    def tz(self) -> str:
+        if self.timezone:
+            return self.timezone
+        import tzlocal  # only needed where no zone is set
+
+        try:
+            return zone(tzlocal.get_localzone_name() or "UTC").key
+        except (LookupError, ValueError) as error:
+            raise Invalid(f"cannot name this host's time zone ({error}); set `timezone` in config.toml") from None
+
+
+def find_home(given: str | os.PathLike[str] | None = None) -> Path:
+    return Path(given or os.environ.get("HERMES_ES_HOME") or "~/.hermes-es").expanduser().absolute()
+
+
+def load_settings(home: Path, environ: Mapping[str, str] = os.environ) -> Settings:
+    path = home / "config.toml"
+    try:
+        values = tomllib.loads(path.read_text("utf-8-sig")) if path.exists() else {}
+    except (ValueError, OSError) as error:
+        raise Invalid(f"cannot read {path}: {error}") from None
+    overrides = {**_hermes_variables(environ), **_own_variables(environ)}
+    for (*tables, key), (_, value) in overrides.items():
+        table = values
+        for name in tables:
+            table = table.setdefault(name, {}) if isinstance(table, dict) else table
+        if isinstance(table, dict):
+            table[key] = value
+    try:
+        return Settings.model_validate(values) if values else Settings.model_construct()
+    except ValidationError as error:
+        places = {
+            next((name for keys, (name, _) in overrides.items() if keys[: len(bad["loc"])] == bad["loc"]), str(path))
+            for bad in error.errors()
+        }
+        raise Invalid(f"bad setting in {' and '.join(sorted(places))}: {explain(error)}") from None
+
+
+Overrides = dict[tuple[str, ...], tuple[str, Any]]
+
+
+def _own_variables(environ: Mapping[str, str]) -> Overrides:
+    overrides: Overrides = {}
+    for name, text in environ.items():
+        if name.startswith(PREFIX) and (key := name.removeprefix(PREFIX)) not in CHILD_VARIABLES:
+            try:
+                value = orjson.loads(text) if text.startswith(("[", "{")) else text
+            except orjson.JSONDecodeError as error:
+                raise Invalid(f"bad setting in {name}: a list or a table is written as JSON ({error})") from None
+            overrides[tuple(key.lower().split("__"))] = (name, value)
+    return overrides
+
+
+def _hermes_variables(environ: Mapping[str, str]) -> Overrides:
+    """Hermes's variables keep its rule: one that is not a number is ignored, and a negative one is unlimited."""
+    overrides: Overrides = {}
+    for name, keys in {
+        "HERMES_CRON_TIMEOUT": ("liveness", "inactivity_seconds"),
+        "HERMES_CRON_SCRIPT_TIMEOUT": ("liveness", "script_seconds"),
+        "HERMES_CRON_MAX_PARALLEL": ("scheduler", "max_parallel"),
+    }.items():
+        with suppress(KeyError, ValueError):
+            number = float(environ[name])
+            overrides[keys] = (name, number if math.isfinite(number) and number > 0 else 0)
+    for name, text in environ.items():
+        if name == "HERMES_TIMEZONE" and text:
+            overrides[("timezone",)] = (name, text)
+        elif name in ("TELEGRAM_BOT_TOKEN", "DISCORD_BOT_TOKEN") and text:
+            overrides[name.partition("_")[0].lower(), "token"] = (name, text)
+        elif name.endswith("_HOME_CHANNEL") and text:
+            overrides["delivery", "home", name.removesuffix("_HOME_CHANNEL").lower()] = (name, text)
+    return overrides

@@ -1,0 +1,64 @@
+"""Reading events."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+from hermes_es.domain.machine import Record
+from hermes_es.store.database import Database, Rows, Sql
+from hermes_es.store.mapper import GENESIS, to_record
+from projections import EVENTS
+
+WITH_TEXT = frozenset(topic for topic, kind in EVENTS.items() if kind.private)
+"""For `text`: the topics whose private fields are loaded."""
+FOLDED_TEXT = frozenset(topic for topic, kind in EVENTS.items() if kind.folds_text)
+NO_TEXT: frozenset[str] = frozenset()
+_CHUNK = 500
+
+
+def head(sql: Sql) -> tuple[int, bytes]:
+    """The last position and its hash."""
+    rows = sql.run(f"SELECT {sql.position}, hash FROM events ORDER BY {sql.position} DESC LIMIT 1")
+    return (rows[0][0], rows[0][1]) if rows else (0, GENESIS)
+
+
+def where(sql: Sql, condition: str, params: Sequence[object], text: Collection[str] = WITH_TEXT) -> list[Record]:
+    """Events by a condition on their columns, in which `{position}` stands for that one."""
+    columns = f"{sql.position}, originator_id, originator_version, topic, state"
+    return _records(
+        sql, sql.run(f"SELECT {columns} FROM events WHERE {condition.format(position=sql.position)}", params), text
+    )
+
+
+def at_positions(sql: Sql, positions: Iterable[int], text: Collection[str] = WITH_TEXT) -> dict[int, Record]:
+    return {
+        record.position: record
+        for marks, chunk in _chunks(sorted(set(positions)))
+        for record in where(sql, f"{{position}} IN ({marks})", chunk, text)
+    }
+
+
+def pages(
+    database: Database, after: int, until: int, text: Collection[str], topics: Sequence[str] = (), size: int = 1000
+) -> Iterator[list[Record]]:
+    """The events in (after, until] from the recorder's notification log. No snapshot stays open between pages."""
+    while notifications := database.notifications(after + 1, until, size, topics):
+        rows = [(n.id, n.originator_id, n.originator_version, n.topic, n.state) for n in notifications]
+        with database.read() as sql:
+            page = _records(sql, rows, text)
+        yield page
+        after = page[-1].position
+
+
+def _records(sql: Sql, rows: Rows, text: Collection[str]) -> list[Record]:
+    bodies: dict[int, Any] = {
+        position: body
+        for marks, chunk in _chunks([row[0] for row in rows if row[3] in text])
+        for position, body in sql.run(f"SELECT position, body FROM contents WHERE position IN ({marks})", chunk)
+    }
+    return [to_record(row[0], row[1], row[2], row[3], row[4], bodies.get(row[0])) for row in rows]
+
+
+def _chunks(positions: Sequence[int]) -> Iterator[tuple[str, Sequence[int]]]:
+    for start in range(0, len(positions), _CHUNK):
+        chunk = positions[start : start + _CHUNK]
+        yield ",".join("?" * len(chunk)), chunk
