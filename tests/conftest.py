@@ -18,7 +18,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 for name in list(os.environ):
-    if name.startswith(("HERMES_", "TELEGRAM_", "DISCORD_")):
+    if name.startswith(("HERMES_", "TELEGRAM_", "DISCORD_", "PYTHONDONTWRITEBYTECODE")):
         del os.environ[name]
 
 

@@ -7,19 +7,21 @@ from typing import Any
 
 from hermes_es.api.calls import Calls, Mode, command, procedure, query, waiting
 from hermes_es.api.recovery import serving, sweep_if_due
-from hermes_es.api.report import Report, seconds, when
+from hermes_es.api.report import Report, when
 from hermes_es.commands import firing, runs
 from hermes_es.domain import run as rules
 from hermes_es.domain.capture import outcome_within
-from hermes_es.domain.errors import Invalid
+from hermes_es.domain.errors import Invalid, validated
+from hermes_es.domain.job import Job
 from hermes_es.domain.run import OPEN, RUN, Output, Run, RunFailed
+from hermes_es.domain.times import SECOND, utc
 from hermes_es.store.reader import Point, Reader
 from hermes_es.store.transaction import Transaction
 from projections import ledger, outbox, schedule
 from projections.ledger import RUNS
 from projections.schedule import JOBS
 
-_UNKNOWN = {
+_UNKNOWN: dict[str | None, str] = {
     "owner_dead": "its owner died before recording an end",
     "owner_wedged": "its owner was silent past the bound",
     "owner_unreachable": "its owner's lease lapsed",
@@ -66,43 +68,37 @@ class RunOutput(Report):
 
 def run_reports(db: Reader, rows: Sequence[Run]) -> list[RunReport]:
     jobs = {id: db.need(JOBS, id) for id in {run.job for run in rows}}
-    failed = [run.ended for run in rows if run.status == "failed" and run.ended]
-    errors = (
-        {at: record.event.error for at, record in db.records(failed).items() if isinstance(record.event, RunFailed)}
-        if failed
-        else {}
-    )
-    return [
-        RunReport(
-            id=run.id,
-            job_id=jobs[run.job].ref,
-            job_name=jobs[run.job].name,
-            status=run.status,
-            reason=run.reason,
-            source=run.source,
-            attempt=run.attempt,
-            scheduled_for=when(run.slot),
-            claimed_at=when(run.claimed_at),
-            started_at=when(run.started_at),
-            progress_at=when(run.progress_at),
-            finished_at=when(run.finished_at),
-            duration_seconds=seconds((run.finished_at or db.now) - run.started_at) if run.started_at else None,
-            silent_seconds=None if run.ended else seconds(max(run.silence(db.moment), 0)),
-            error=_UNKNOWN.get(run.reason or "") if run.status == "unknown" else errors.get(run.ended or 0),
-            exit_code=run.exit_code,
-            late_result=run.late,
-            delivery=_delivery(db, run) if run.ended and run.ended < db.position else None,
-            input_tokens=run.input_tokens,
-            output_tokens=run.output_tokens,
-            node=run.node,
-            position=run.opened,
-        )
-        for run in rows
-    ]
+    return [run_report(db, run, jobs[run.job]) for run in rows]
 
 
-def run_report(db: Reader, run: Run) -> RunReport:
-    return run_reports(db, (run,))[0]
+def run_report(db: Reader, run: Run, job: Job | None = None) -> RunReport:
+    job = job or db.need(JOBS, run.job)
+    started_at, finished_at, ended = run.started_at, run.finished_at, run.ended
+    fields = {
+        "id": run.id,
+        "job_id": job.ref,
+        "job_name": job.name,
+        "status": run.status,
+        "reason": run.reason,
+        "source": run.source,
+        "attempt": run.attempt,
+        "scheduled_for": when(run.slot),
+        "claimed_at": utc(run.claimed_at),
+        "started_at": started_at and utc(started_at),
+        "progress_at": run.progress_at and utc(run.progress_at),
+        "finished_at": finished_at and utc(finished_at),
+        "duration_seconds": started_at and ((finished_at or db.now) - started_at) / SECOND,
+        "silent_seconds": None if ended else max(run.silence(db.moment), 0) / SECOND,
+        "error": db.event(ended, RunFailed).error if ended and run.status == "failed" else _UNKNOWN.get(run.reason),
+        "exit_code": run.exit_code,
+        "late_result": run.late,
+        "delivery": _delivery(db, run) if ended and ended < db.position else None,
+        "input_tokens": run.input_tokens,
+        "output_tokens": run.output_tokens,
+        "node": run.node,
+        "position": run.opened,
+    }
+    return validated(RunReport, fields)
 
 
 def _delivery(db: Reader, run: Run) -> str | None:
@@ -139,16 +135,14 @@ class Runs(Calls[Mode]):
 
     @command
     def start(self, tx: Transaction, run: str) -> RunReport:
-        id = ledger.find(tx, run).id
-        tx.decide(RUNS, id, rules.start)
-        return run_report(tx, tx.need(RUNS, id))
+        found = ledger.find(tx, run)
+        return run_report(tx, tx.append(RUNS, found.id, *rules.start(found)))
 
     @command
     def progress(self, tx: Transaction, run: str) -> RunReport:
         """Stamp a sign of life. It is refused once the run has ended, which tells its worker to stop."""
-        id = ledger.find(tx, run).id
-        tx.decide(RUNS, id, rules.stamp, tx.moment)
-        return run_report(tx, tx.need(RUNS, id))
+        found = ledger.find(tx, run)
+        return run_report(tx, tx.append(RUNS, found.id, *rules.stamp(found, tx.moment)))
 
     @command
     def complete(

@@ -47,6 +47,7 @@ def explain(error: ValidationError) -> str:
 
 def validated(model: type[Model], fields: object) -> Model:
     try:
-        return model.model_validate(fields)
+        checked: Model = model.__pydantic_validator__.validate_python(fields)
+        return checked
     except ValidationError as error:
         raise Invalid(explain(error)) from None

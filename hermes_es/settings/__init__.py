@@ -5,17 +5,16 @@ import os
 import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Annotated, Any
 
 import orjson
-from pydantic import AfterValidator, ConfigDict, Field, SecretStr, ValidationError
+from pydantic import AfterValidator, Field, SecretStr, ValidationError
 
 from hermes_es.domain.errors import Invalid, explain
-from hermes_es.domain.jobspec import Seconds, Targets, Task
+from hermes_es.domain.jobspec import Seconds, Task
 from hermes_es.domain.liveness import Patience
-from hermes_es.domain.machine import Value
 from hermes_es.domain.reset import ResetPolicy
 from hermes_es.domain.times import zone
 from hermes_es.domain.turns import QueueMode
@@ -45,14 +44,18 @@ class Liveness(Table):
 
     def patience(self, task: Task | None = None, idle_timeout: float | None = None) -> Patience:
         """The limits for a job's run, or with no task for a turn."""
-        inactivity, script = (
-            (self.inactivity_seconds, self.script_seconds) if idle_timeout is None else [idle_timeout] * 2
+        inactivity = self.inactivity_seconds if idle_timeout is None else idle_timeout
+        script = self.script_seconds if idle_timeout is None else idle_timeout
+        return _patience(
+            self.floor_seconds,
+            inactivity if task is None or task.uses_agent else None,
+            script if task is not None and task.uses_script else None,
         )
-        return Patience(
-            floor=self.floor_seconds,
-            inactivity=inactivity if task is None or task.uses_agent else None,
-            script=script if task is not None and task.uses_script else None,
-        )
+
+
+@lru_cache(maxsize=256)
+def _patience(floor: float, inactivity: float | None, script: float | None) -> Patience:
+    return Patience(floor=floor, inactivity=inactivity, script=script)
 
 
 class Scheduler(Table):

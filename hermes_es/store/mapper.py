@@ -2,7 +2,6 @@
 
 from binascii import b2a_base64
 from hashlib import sha256
-from typing import NamedTuple
 
 import orjson
 from pydantic_core import PydanticSerializationError
@@ -16,24 +15,10 @@ FORMAT = 1
 GENESIS = bytes(32)
 _PRIVATE = {kind: set(kind.private) for kind in EVENTS.values()}
 
-
-class Stored(NamedTuple):
-    """A row of `events`."""
-
-    position: int
-    stream: str
-    version: int
-    topic: str
-    state: bytes
-    hash: bytes
-
-
-class Content(NamedTuple):
-    """A row of `contents`: an event's private fields, as JSON."""
-
-    position: int
-    salt: bytes
-    body: bytes
+Stored = tuple[int, str, int, str, bytes, bytes]
+"""A row of `events`: position, stream, version, topic, state and hash."""
+Content = tuple[int, bytes, bytes]
+"""A row of `contents`: position, salt, and the event's private fields as JSON."""
 
 
 def chain(previous: bytes, position: int, stream: str, version: int, topic: str, state: bytes) -> bytes:
@@ -54,18 +39,18 @@ def to_stored(record: Record, previous: bytes, entropy: Entropy) -> tuple[Stored
         raise Invalid(
             f"{event.topic} holds text that is not valid Unicode, or data that is not JSON ({error})"
         ) from None
-    content = None if body == b"{}" else Content(position, entropy(16), body)
+    content = None if body == b"{}" else (position, entropy(16), body)
     state = b'{"schema":%d,"at":%d,"actor":%b,"command":%d%b%b,"data":%b}' % (
         event.schema_version,
         at,
         orjson.dumps(actor),
         command,
         b',"cause":%d' % cause if cause else b"",
-        b',"digest":"%b"' % digest(content.salt, body) if content else b"",
+        b',"digest":"%b"' % digest(content[1], body) if content else b"",
         data,
     )
     link = chain(previous, position, stream, version, event.topic, state)
-    return Stored(position, stream, version, event.topic, state, link), content
+    return (position, stream, version, event.topic, state, link), content
 
 
 def to_record(position: int, stream: str, version: int, topic: str, state: bytes, body: bytes | None = None) -> Record:

@@ -46,7 +46,6 @@ def rebuild(database: Database, writing: Writing, progress: Progress | None = No
                 head = log.head(sql)[0]
                 _fold(database, sql, tables, until, head)
             tables.write_all(sql)
-            tables.trim()
             done = head if last else until
             put_meta(sql, "rebuild", None if last else f"{SIGNATURE} {generation} {done}")
             if last:

@@ -4,7 +4,8 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Generic, cast
+from functools import cache
+from typing import Any, Generic
 
 from hermes_es.domain.errors import StoreError
 from hermes_es.domain.machine import Record
@@ -14,7 +15,7 @@ from hermes_es.store import log, schema
 from hermes_es.store.database import Database, Sql
 from hermes_es.store.group import Group
 from hermes_es.store.layout import SIGNATURE, TABLES
-from hermes_es.store.mapper import GENESIS
+from hermes_es.store.mapper import FORMAT, GENESIS
 from hermes_es.store.reader import Reader
 from hermes_es.store.rebuild import Progress, rebuild
 from hermes_es.store.tables import Tables
@@ -29,12 +30,12 @@ class Ticket(Generic[T]):
     """A command on its way through a commit."""
 
     __slots__ = ("actor", "command", "error", "settled", "value")
+    value: T
 
     def __init__(self, command: Command[T], actor: str) -> None:
         self.command = command
         self.actor = actor
         self.settled = False
-        self.value: T | None = None
         self.error: Exception | None = None
 
     def result(self) -> T:
@@ -42,7 +43,7 @@ class Ticket(Generic[T]):
             raise StoreError(_INTERRUPTED)
         if self.error:
             raise self.error
-        return cast(T, self.value)
+        return self.value
 
 
 class Store:
@@ -151,13 +152,9 @@ class Store:
 
     def _state(self, sql: Sql) -> tuple[int, bytes, str, str, str]:
         """The head's position and hash, then the format, the views' signature and their generation."""
-        last = f"FROM events ORDER BY {sql.position} DESC LIMIT 1"
-        meta = "SELECT value FROM meta WHERE key ="
-        ((position, link, stored_format, views, generation),) = sql.run(
-            f"SELECT (SELECT {sql.position} {last}), (SELECT hash {last}), "
-            f"({meta} 'format'), ({meta} 'views'), ({meta} 'generation')"
-        )
-        schema.check_versions(self.database.name, stored_format, views)
+        ((position, link, stored_format, views, generation),) = sql.run(_state_query(sql.position))
+        if views != SIGNATURE or stored_format != str(FORMAT):
+            schema.check_versions(self.database.name, stored_format, views)
         return position or 0, link or GENESIS, stored_format, views, generation
 
     def _check_usable(self) -> None:
@@ -165,3 +162,10 @@ class Store:
             raise StoreError("this connection is closed")
         if self._pid != os.getpid():
             raise StoreError("a connection cannot be used after a fork; connect again in the child process")
+
+
+@cache
+def _state_query(position: str) -> str:
+    last, meta = f"FROM events ORDER BY {position} DESC LIMIT 1", "SELECT value FROM meta WHERE key ="
+    versions = f"({meta} 'format'), ({meta} 'views'), ({meta} 'generation')"
+    return f"SELECT (SELECT {position} {last}), (SELECT hash {last}), {versions}"

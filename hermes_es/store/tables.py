@@ -10,20 +10,21 @@ from projections.view import R, View
 
 Undo = list[tuple[View[Any], str, Any]]
 """Rows as they were before a command changed them. None stands for one that was not there."""
-_MOST_CACHED = 20_000
+_MOST_ROWS = 30_000
+_MOST_ANSWERS = 256
 
 
 class Tables:
     def __init__(self, suffix: str = "") -> None:
         self._suffix = suffix
-        self._rows: dict[View[Any], dict[str, Any]] = {view: {} for view in VIEWS}
+        self.rows: dict[View[Any], dict[str, Any]] = {view: {} for view in VIEWS}
         self._changed: dict[View[Any], dict[str, Any]] = {view: {} for view in VIEWS}
         self._snapshots: list[tuple[View[Any], Any]] = []
         self.answers: dict[View[Any], dict[object, Any]] = {view: {} for view in VIEWS}
         """Results of queries, which stand until their view next changes."""
 
     def get(self, sql: Sql, view: View[R], id: str) -> R | None:
-        rows = self._rows[view]
+        rows = self.rows[view]
         if id not in rows:
             layout = LAYOUTS[view]
             found = sql.run(f"SELECT {layout.listed} FROM {view.name}{self._suffix} WHERE id = ?", (id,))
@@ -32,12 +33,12 @@ class Tables:
         return row
 
     def remember(self, view: View[R], row: R | None, id: str) -> None:
-        self._rows[view].setdefault(id, row)
+        self.rows[view].setdefault(id, row)
 
     def apply(self, sql: Sql, record: Record, undo: Undo | None = None) -> None:
         kind = type(record.event)
         for view in VIEWS_OF[kind]:
-            rows, changed = self._rows[view], self._changed[view]
+            rows, changed = self.rows[view], self._changed[view]
             for id in view.keys(record):
                 old = None if record.version == 1 or kind in view.opens else rows.get(id) or self.get(sql, view, id)
                 rows[id] = changed[id] = row = view.fold(old or view.row(id), record)
@@ -51,7 +52,7 @@ class Tables:
         """Take back what was applied after `position`."""
         self._snapshots = [(view, row) for view, row in self._snapshots if row.changed <= position]
         for view, id, old in reversed(undo):
-            self._rows[view][id] = self._changed[view][id] = old
+            self.rows[view][id] = self._changed[view][id] = old
             self.answers[view].clear()
             if old is None:
                 del self._changed[view][id]
@@ -67,16 +68,16 @@ class Tables:
         for view, changed in self._changed.items():
             if changed:
                 self.write(sql, view)
-        for view in dict.fromkeys(view for view, _ in self._snapshots):
-            layout = LAYOUTS[view]
-            rows = [row for of, row in self._snapshots if of is view]
-            sql.put(layout.snapshots + self._suffix, layout.columns, layout.encode(rows))
-        self._snapshots.clear()
-
-    def trim(self) -> None:
-        """Bound the memory. Only for when nothing is waiting to be written."""
-        for view, rows in self._rows.items():
-            if len(rows) > _MOST_CACHED:
-                rows.clear()
-            if len(self.answers[view]) > 256:
-                self.answers[view].clear()
+        if self._snapshots:
+            for view in dict.fromkeys(view for view, _ in self._snapshots):
+                layout = LAYOUTS[view]
+                rows = [row for of, row in self._snapshots if of is view]
+                sql.put(layout.snapshots + self._suffix, layout.columns, layout.encode(rows))
+            self._snapshots.clear()
+        if sum(map(len, self.rows.values())) > _MOST_ROWS:
+            for cached in self.rows.values():
+                if len(cached) > _MOST_ROWS // 4:
+                    cached.clear()
+        if sum(map(len, self.answers.values())) > _MOST_ANSWERS:
+            for answers in self.answers.values():
+                answers.clear()

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Concatenate, TypeVar, cast
+from typing import Any, Concatenate, TypeVar
 
-from hermes_es.domain.machine import Event, Machine, P, Record, S
+from hermes_es.domain.machine import Event, P, Record, S
 from hermes_es.domain.times import Moment
 from hermes_es.ports import Entropy
 from hermes_es.settings import Settings
@@ -49,7 +49,9 @@ class Transaction(Reader):
         **kwargs: P.kwargs,
     ) -> Sequence[Event]:
         """Put one of a machine's commands to a stream, and append what it yields."""
-        events = cast(Machine[S], view.machine).decide(self.need(view, id), rule, *args, **kwargs)
+        if view.machine is None:
+            raise TypeError(f"{view.name} is not the view of a machine")
+        events = view.machine.decide(self.need(view, id), rule, *args, **kwargs)
         if events:
             self.append(view, id, *events)
         return events
@@ -61,19 +63,21 @@ class Transaction(Reader):
 
     def append(self, view: View[S], id: str, *events: Event) -> S:
         """Append what the machine's table allows, and return the new state."""
-        state = self._tables.get(self.sql, view, id) or view.row(id)
+        tables, sql = self._tables, self.sql
+        state: Any = tables.get(sql, view, id) or view.row(id)
         for event in events:
-            cause = max(state.changed, self._cause) or None
-            record = Record(self.position + 1, id, state.version + 1, self.now, self.actor, self._command, cause, event)
+            position, cause = self.position + 1, max(state.changed, self._cause) or None
+            record = Record(position, id, state.version + 1, self.now, self.actor, self._command, cause, event)
             stored, content = to_stored(record, self.hash, self._entropy)
-            self._tables.apply(self.sql, record, self._undo)
+            tables.apply(sql, record, self._undo)
             self.appended.append(record)
             self._stored.append(stored)
             if content:
                 self._contents.append(content)
-            self.position, self.hash = record.position, stored.hash
-            state = cast(S, self._tables.get(self.sql, view, id))
-        return state
+            self.position, self.hash = position, stored[-1]
+            state = tables.rows[view][id]
+        latest: S = state
+        return latest
 
     @contextmanager
     def because(self, position: int) -> Iterator[None]:
@@ -85,7 +89,10 @@ class Transaction(Reader):
             self._cause = outer
 
     def get(self, view: View[R], id: str) -> R | None:
-        return self._tables.get(self.sql, view, id)
+        return self._tables.rows[view].get(id) or self._tables.get(self.sql, view, id)
+
+    def need(self, view: View[R], id: str) -> R:
+        return self._tables.rows[view].get(id) or super().need(view, id)
 
     def select(
         self,
@@ -132,9 +139,8 @@ class Transaction(Reader):
             columns = (self.sql.position, "originator_id", "originator_version", "topic", "state", "hash")
             self.sql.put("events", columns, self._stored)
         if self._contents:
-            self.sql.put("contents", Content._fields, self._contents)
+            self.sql.put("contents", ("position", "salt", "body"), self._contents)
         self._tables.write_all(self.sql)
-        self._tables.trim()
 
     def _query(self, view: View[Any], columns: str, where: str, params: Sequence[object], tail: str) -> Rows:
         self._tables.write(self.sql, view)
