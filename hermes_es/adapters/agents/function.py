@@ -1,0 +1,72 @@
+"""An agent that is a Python callable."""
+
+import asyncio
+import inspect
+import pkgutil
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from hermes_es.domain.errors import Invalid
+from hermes_es.domain.run import Outcome
+from hermes_es.ports import Activity, Request
+
+
+class FunctionAgent:
+    """Calls `function(request)`, or `function(request, activity)` if it needs two. It returns text or an `Outcome`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        parameters = inspect.signature(function).parameters.values()
+        self._function = function
+        self._arguments = (
+            2 if sum(one.default is one.empty and one.kind < one.VAR_POSITIONAL for one in parameters) > 1 else 1
+        )
+        self._is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+    @classmethod
+    def named(cls, name: str) -> "FunctionAgent":
+        """From `module:function`."""
+        try:
+            return cls(pkgutil.resolve_name(name))
+        except Exception as error:
+            raise Invalid(f"agent.function: cannot load {name}: {type(error).__name__}: {error}") from error
+
+    async def __call__(self, request: Request, activity: Activity) -> Outcome:
+        await activity.begin()
+        arguments = (request, activity)[: self._arguments]
+        try:
+            result = self._function(*arguments) if self._is_async else await _in_thread(self._function, arguments)
+            if inspect.isawaitable(result):
+                result = await result
+        except SystemExit as exit:  # left alone, it would take the service with it
+            return Outcome(reason="error", error=f"the agent called sys.exit\n{exit.code}")
+        if isinstance(result, str):
+            return Outcome.model_construct(output=result)  # the watchdog clips and checks every outcome
+        if isinstance(result, Outcome):
+            return result
+        return Outcome(reason="error", error=f"the agent returned {type(result).__name__}, not text or an Outcome")
+
+
+async def _in_thread(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    """A thread cannot be stopped, so the watchdog's cancellation waits for its result, to be kept as a late one.
+
+    A second cancellation means that the process is leaving, which a daemon thread does not hold up.
+    """
+    result: Future[Any] = Future()
+    result.set_running_or_notify_cancel()
+
+    def call() -> None:
+        try:
+            result.set_result(function(*arguments))
+        except StopIteration as error:  # which no future can carry
+            result.set_exception(RuntimeError(repr(error)))
+        except BaseException as error:  # noqa: BLE001  raised again by whoever awaits it
+            result.set_exception(error)
+
+    threading.Thread(target=call, name="hermes-es-agent", daemon=True).start()
+    done = asyncio.wrap_future(result)
+    try:
+        return await asyncio.shield(done)
+    except asyncio.CancelledError:
+        return await done
