@@ -70,12 +70,17 @@ def chat_secret(db: Source, chat: str) -> str | None:
     return next((session.secret for session in db.select(SESSIONS, "chat = ?", (chat,), "chat", 1)), None)
 
 
+def holders(db: Source, session_id: str) -> Sequence[str]:
+    """The conversations that have had this session id. Hermes can give one id to several."""
+    return db.column(SESSION_IDS, "session", "session_id = ?", (session_id,))
+
+
 def find(db: Source, ref: str) -> Session:
     """A conversation by its key, or by any session id that it has had."""
     if "\0" not in ref:
         if session := by_key(db, ref) or db.get(SESSIONS, ref):
             return session
-        for stream in db.column(SESSION_IDS, "session", "session_id = ?", (ref,)):
+        for stream in holders(db, ref):
             return cast(Session, db.get(SESSIONS, stream))
     raise NotFound(f"there is no session {ref!r}")
 
@@ -113,6 +118,5 @@ def idle_since(
     for column, values in others_than.items():
         where += f" AND {column} <> ?" * len(values)
         params += values
-    return db.select(
-        SESSIONS, f"{where} AND status = 'idle' AND queue = '[]' AND holds = '[]'", params, "active_at", limit
-    )
+    where += " AND status = 'idle' AND queue = '[]' AND holds = '[]' AND NOT mirrored"
+    return db.select(SESSIONS, where, params, "active_at", limit)

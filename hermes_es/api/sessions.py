@@ -8,9 +8,10 @@ from typing import Any
 from hermes_es.api.calls import Calls, Mode, command, procedure, query
 from hermes_es.api.report import Report, when
 from hermes_es.commands import sessions, turns
+from hermes_es.domain import notices
 from hermes_es.domain import turns as rules
 from hermes_es.domain.address import Address
-from hermes_es.domain.errors import Refused, validated
+from hermes_es.domain.errors import Invalid, Refused, validated
 from hermes_es.domain.session import Session, SessionTouched
 from hermes_es.store.reader import Point, Reader
 from hermes_es.store.transaction import Transaction
@@ -41,7 +42,14 @@ class SessionReport(Report):
     waiting: int
     holds: tuple[str, ...]
     """Background work that keeps it from being reset by policy."""
+    mirrored: bool
+    """It follows a Hermes home, and neither resumes nor expires here."""
     position: int
+
+
+class SessionToUse(SessionReport):
+    notice: str | None
+    """What to tell the user of a reset. Only the first lookup after it has one."""
 
 
 class BoundaryReport(Report):
@@ -73,6 +81,7 @@ def session_report(session: Session) -> SessionReport:
         turns=session.turns,
         waiting=len(session.queue),
         holds=tuple(hold.name for hold in session.holds),
+        mirrored=session.mirrored,
         position=session.opened,
     )
 
@@ -89,7 +98,7 @@ class Sessions(Calls[Mode]):
         *,
         has_active_processes: Callable[[str], bool] | None = None,
         **source: Any,
-    ) -> SessionReport:
+    ) -> SessionToUse:
         """The session for a message that a person has just sent, reset first if that is due.
 
         `has_active_processes` is given the key. While it says yes, the policy resets nothing.
@@ -98,20 +107,22 @@ class Sessions(Calls[Mode]):
         known = self._read(lambda db: sessions.lookup(db, address)) if has_active_processes else None
         held = has_active_processes(known.key) if has_active_processes and known else None
 
-        def touch(tx: Transaction) -> SessionReport:
+        def touch(tx: Transaction) -> SessionToUse:
             id = sessions.open_conversation(tx, address).id
             if held is not None:
                 tx.decide(SESSIONS, id, rules.hold if held else rules.release, _CALLBACK_HOLD)
-            sessions.renew(tx, tx.need(SESSIONS, id))
-            return session_report(tx.append(SESSIONS, id, SessionTouched()))
+            session = sessions.renew(tx, tx.need(SESSIONS, id))
+            notice = notices.reset_notice(session) if session.active_at is None else ""
+            report = session_report(tx.append(SESSIONS, id, SessionTouched()))
+            return SessionToUse(**dict(report), notice=notice or None)
 
         return self._execute(touch)
 
     @command
     def reset(self, tx: Transaction, key: str) -> SessionReport:
-        """As /new does: stop the turn, clear the queue and start a session."""
+        """As /new does: stop the turn, clear the queue and start a session. The next reply tells the user."""
         id = view.find(tx, key).id
-        tx.decide(SESSIONS, id, rules.restart, sessions.new_session_id(tx))
+        tx.decide(SESSIONS, id, rules.restart, sessions.new_session_id(tx), notify=True)
         return session_report(tx.need(SESSIONS, id))
 
     @command
@@ -125,6 +136,8 @@ class Sessions(Calls[Mode]):
     @command
     def hold(self, tx: Transaction, key: str, name: str) -> SessionReport:
         """Report background work. The name is public: `forget` does not erase it."""
+        if not (0 < len(name) <= 200 and name.isprintable()):
+            raise Invalid("name: a hold's name is one line of 1 to 200 characters")
         session = view.find(tx, key)
         if session.status not in rules.IN_SESSION:
             raise Refused(f"session {key!r} is {session.status}, so there is nothing to hold")

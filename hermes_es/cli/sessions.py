@@ -141,5 +141,6 @@ def _marks(session: SessionReport) -> str:
         f"restarts: {session.restart_count}": session.restart_count,
         f"auto-reset ({session.reset_reason})": session.was_auto_reset,
         "held": session.holds,
+        "mirrored": session.mirrored,
     }
     return ", ".join(text for text, shown in marks.items() if shown)

@@ -18,6 +18,7 @@ from projections.queue import MESSAGES, Message
 from projections.sessions import SESSIONS
 
 _EXPIRE_BATCH = 500
+_ID_CHARACTERS = 1024
 
 
 def conversation(db: Reader, source: Address) -> Conversation:
@@ -37,10 +38,11 @@ def lookup(db: Reader, source: Address) -> Session | None:
 
 def open_conversation(tx: Transaction, source: Address) -> Session:
     """The stream of the conversation that this source belongs to, begun if need be."""
-    if session := lookup(tx, source):
-        return session
-    parts = conversation(tx, source)
-    keys = (parts.key + (f"#{number}" if number > 1 else "") for number in count(1))
+    return lookup(tx, source) or begin_conversation(tx, source, conversation(tx, source))
+
+
+def begin_conversation(tx: Transaction, source: Address, parts: Conversation, key: str | None = None) -> Session:
+    keys = ((key or parts.key) + (f"#{number}" if number > 1 else "") for number in count(1))
     opened = SessionOpened(
         platform=source.platform,
         chat_type=source.chat_type,
@@ -56,7 +58,7 @@ def open_conversation(tx: Transaction, source: Address) -> Session:
 def renew(tx: Transaction, session: Session) -> Session:
     """Start or reset the session if that is due."""
     policy = tx.settings.session_reset.policy(session.platform, session.chat_type)
-    if session.session_id is None or turns.reset_trigger(session, policy, tx.now, tx.settings.tz):
+    if session.session_id is None or session.mirrored or turns.reset_trigger(session, policy, tx.now, tx.settings.tz):
         tx.decide(SESSIONS, session.id, turns.renew, policy, tx.now, tx.settings.tz, new_session_id(tx))
     return tx.need(SESSIONS, session.id)
 
@@ -69,6 +71,8 @@ def accept(tx: Transaction, source: Address, text: str, message_id: str | None =
     command, text_for_agent = turns.read_command(text)
     if not (source.chat_id or source.participant):
         raise Invalid("chat_id: a message needs a chat or a user")
+    if message_id and (len(message_id) > _ID_CHARACTERS or not message_id.isprintable()):
+        raise Invalid(f"message_id: it must be printable, and at most {_ID_CHARACTERS} characters long")
     session = open_conversation(tx, source)
     id = derive_id(session.secret, "message", message_id) if message_id else tx.token()
     if message_id and (earlier := tx.get(MESSAGES, id)):

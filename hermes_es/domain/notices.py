@@ -8,7 +8,8 @@ _RESET_CAUSES = {
     "idle": "it had been idle",
     "daily": "of the daily reset",
     "suspended": "it was suspended",
-    "manual": "the user asked for a new one",
+    "manual": "an operator asked for a new one",
+    "expired": "it had expired",
 }
 
 

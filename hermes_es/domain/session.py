@@ -2,7 +2,8 @@
 
 One turn runs at a time (`busy`). A turn cut short by a restart leaves the session `interrupted` until a new turn takes
 the same messages up again. A turn that is ended from outside leaves its `process` behind, and no turn starts until
-that has been reaped.
+that has been reaped. A `mirrored` session is a copy of one that Hermes may still be serving: nothing happens to it here
+until it is activated.
 """
 
 from typing import Literal, NamedTuple
@@ -62,6 +63,9 @@ class Session(NamedTuple):
     process: Process | None = None
     holds: tuple[Hold, ...] = ()
     agent_session: str | None = None
+    mirrored: bool = False
+    expired: bool = False
+    """Hermes has ended this session id, and had not made the next one yet."""
 
     @property
     def depth(self) -> int:
@@ -112,7 +116,7 @@ class SessionReset(Event):
     topic = "session.reset"
     session_id: str
     reason: str
-    """idle, daily or suspended; or manual, which a person asked for."""
+    """idle, daily or suspended; or manual, which a person asked for. Hermes's own reasons are kept as they are."""
     automatic: bool
     notify: bool = False
     active_at: int | None = None
@@ -134,6 +138,7 @@ class SessionReset(Event):
             "turns": 0,
             "holds": (),
             "agent_session": None,
+            "expired": False,
         }
 
 
@@ -178,12 +183,39 @@ class SessionReleased(Event):
         return {"holds": tuple(hold for hold in session.holds if hold.name != self.name)}
 
 
+class SessionMirrored(Event):
+    """What Hermes's own files say of the session now. Each field is the state's field of that name."""
+
+    topic = "session.mirrored"
+    active_at: int | None = None
+    was_auto_reset: bool = False
+    reset_reason: str | None = None
+    resume_pending: bool = False
+    resume_reason: str | None = None
+    restart_count: int = 0
+    turns: int = 0
+    agent_session: str | None = None
+    expired: bool = False
+
+    def changes(self, session: Session, record: Record) -> Changes:
+        return {**dict(self), "mirrored": True}
+
+
+class SessionActivated(Event):
+    """From now on the conversation is served here, and no longer follows Hermes."""
+
+    topic = "session.activated"
+
+    def changes(self, session: Session, record: Record) -> Changes:
+        return {"mirrored": False}
+
+
 class SessionForgotten(Event):
     topic = "session.forgotten"
 
     def changes(self, session: Session, record: Record) -> Changes:
         blank = {"key": session.id, "identity": "", "chat": "", "secret": "", "address": None}
-        return {**blank, "resume_pending": False, "holds": (), "active_at": None}
+        return {**blank, "resume_pending": False, "holds": (), "active_at": None, "mirrored": False}
 
 
 class MessageAccepted(Event):
@@ -347,7 +379,7 @@ SESSION = Machine(
         NEW: to(unstarted=[SessionOpened]),
         "unstarted": to(unstarted=_ALWAYS, idle=[SessionStarted], forgotten=[SessionForgotten]),
         "idle": to(
-            idle=[SessionResumePending, TurnReaped, *_IN_SESSION],
+            idle=[SessionResumePending, SessionMirrored, SessionActivated, TurnReaped, *_IN_SESSION],
             busy=[TurnStarted],
             unstarted=[SessionReset],
             suspended=[SessionSuspended],
@@ -364,7 +396,9 @@ SESSION = Machine(
             idle=[TurnFailed, TurnStopped],
         ),
         "suspended": to(
-            suspended=[TurnReaped, SessionReleased, *_ALWAYS], unstarted=[SessionReset], forgotten=[SessionForgotten]
+            suspended=[SessionMirrored, SessionActivated, TurnReaped, SessionReleased, *_ALWAYS],
+            unstarted=[SessionReset],
+            forgotten=[SessionForgotten],
         ),
         "forgotten": to(forgotten=[TurnReaped]),
     },

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from hermes_es.domain import notices
-from hermes_es.domain.errors import Invalid, QueueFull
+from hermes_es.domain.errors import Invalid, QueueFull, Refused
 from hermes_es.domain.liveness import Process
 from hermes_es.domain.machine import Event
 from hermes_es.domain.reset import ResetPolicy
@@ -14,6 +14,7 @@ from hermes_es.domain.session import (
     MessageSuperseded,
     ResumeReason,
     Session,
+    SessionActivated,
     SessionHeld,
     SessionReleased,
     SessionReset,
@@ -48,9 +49,15 @@ def reset_trigger(session: Session, policy: ResetPolicy, now: int, tz: str) -> s
     """Why the session must be replaced now. Unfinished or background work holds it against the policy."""
     if session.status == "suspended":
         return "suspended"
-    if session.status != "idle" or session.queue or session.holds or session.active_at is None:
+    if session.status != "idle" or session.queue or session.holds:
         return None
-    return policy.trigger(session.active_at, now, tz)
+    trigger = None if session.active_at is None else policy.trigger(session.active_at, now, tz)
+    return trigger or ("expired" if session.expired else None)
+
+
+def activate(session: Session) -> list[Event]:
+    """Take a mirrored session over. Whoever uses one here has chosen this gateway for it, so using it does so too."""
+    return [SessionActivated()] if session.mirrored else []
 
 
 def renew(session: Session, policy: ResetPolicy, now: int, tz: str, new_id: str) -> list[Event]:
@@ -59,7 +66,7 @@ def renew(session: Session, policy: ResetPolicy, now: int, tz: str, new_id: str)
         return [SessionStarted(session_id=new_id)]
     reason = reset_trigger(session, policy, now, tz)
     if reason is None:
-        return []
+        return activate(session)
     reset = SessionReset(
         session_id=session.session_id,
         reason=reason,
@@ -69,13 +76,14 @@ def renew(session: Session, policy: ResetPolicy, now: int, tz: str, new_id: str)
         policy=policy,
         tz=tz,
     )
-    return [reset, SessionStarted(session_id=new_id)]
+    return [*activate(session), reset, SessionStarted(session_id=new_id)]
 
 
-def restart(session: Session, new_id: str) -> list[Event]:
-    """/new: drop all work and start a session, whatever holds the old one."""
-    ended = [SessionReset(session_id=old, reason="manual", automatic=False) for old in [session.session_id] if old]
-    return [*stop(session, "reset"), *ended, SessionStarted(session_id=new_id)]
+def restart(session: Session, new_id: str, notify: bool = False) -> list[Event]:
+    """/new: drop all work and start a session, whatever holds the old one. `notify` a user who did not ask for it."""
+    old = session.session_id
+    ended = [SessionReset(session_id=old, reason="manual", automatic=False, notify=notify)] if old else []
+    return [*activate(session), *stop(session, "reset"), *ended, SessionStarted(session_id=new_id)]
 
 
 def stop(session: Session, reason: str) -> list[Event]:
@@ -87,7 +95,10 @@ def stop(session: Session, reason: str) -> list[Event]:
 def suspend(session: Session) -> list[Event]:
     if session.status == "suspended":
         return []
-    return [*_stop_turn(session, "suspended"), SessionSuspended(reason="manual", restart_count=session.restart_count)]
+    if session.status not in IN_SESSION:
+        raise Refused(f"{session.key} has no session to suspend")
+    suspended = SessionSuspended(reason="manual", restart_count=session.restart_count)
+    return [*activate(session), *_stop_turn(session, "suspended"), suspended]
 
 
 def enqueue(session: Session, message: MessageAccepted, mode: QueueMode, limit: int) -> list[Event]:
