@@ -14,7 +14,7 @@ from hermes_es.adapters.library import Library
 from hermes_es.adapters.presence import LocalPresence
 from hermes_es.adapters.spool import Spool
 from hermes_es.commands.membership import Membership
-from hermes_es.domain.errors import StoreError
+from hermes_es.domain.errors import Invalid, StoreError
 from hermes_es.domain.node import Role
 from hermes_es.ports import Agent, Clock, Presence, Processes, Sender
 from hermes_es.settings import Settings, find_home, load_settings
@@ -94,6 +94,8 @@ def open_home(given: Home = None, progress: Progress | None = None, clock: Clock
 
 
 def open_database(home: Path, settings: Settings) -> tuple[Database, Presence]:
+    if settings.store:
+        return _open_postgres(settings.store.get_secret_value(), home, settings)
     path = home / DATABASE_FILE
     if (home / MARKER_FILE).exists() and not (path.exists() and path.stat().st_size):
         raise StoreError(
@@ -101,3 +103,16 @@ def open_database(home: Path, settings: Settings) -> tuple[Database, Presence]:
             f"or delete {home / MARKER_FILE} to start with no jobs and no history"
         )
     return SQLite(path, settings.limits.lock_seconds), LocalPresence(home / "nodes")
+
+
+def _open_postgres(url: str, home: Path, settings: Settings) -> tuple[Database, Presence]:
+    if not url.startswith(("postgresql://", "postgres://")):
+        raise Invalid("bad setting: store: it must be a postgresql:// URL; leave it out to use SQLite in the home")
+    try:
+        from hermes_es.adapters.leases import Leases
+        from hermes_es.store.postgres import Postgres
+    except ImportError as error:
+        raise StoreError(f"PostgreSQL needs hermes-es installed with its `postgres` extra ({error})") from error
+    lease_seconds, holder = settings.cluster.lease_seconds, f"hermes-es {os.getpid()} on {os.uname().nodename}"
+    database = Postgres(url, settings.limits.lock_seconds, lease_seconds, holder)
+    return database, Leases(database, LocalPresence(home / "nodes"), lease_seconds)

@@ -9,6 +9,7 @@ from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
+from hermes_es.domain.address import Label
 from hermes_es.domain.liveness import Evidence, Patience, Process
 from hermes_es.domain.machine import NEW, Changes, Event, Machine, Record, Value, derive_id, to
 from hermes_es.domain.times import Moment
@@ -66,7 +67,7 @@ class Outcome(Value):
     output_tokens: Tokens | None = None
     quiet: bool = False
     """There is nothing to deliver: the wake gate was closed."""
-    agent_session: str | None = None
+    agent_session: Label | None = None
     """The agent's own name for the conversation, if it has one."""
 
 

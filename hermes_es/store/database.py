@@ -25,6 +25,9 @@ class Sql(Protocol):
     def time(self) -> int | None:
         """The database's clock, where hosts share one."""
 
+    def exclude_readers(self) -> None:
+        """Called before tables are replaced, for a database in which a snapshot does not cover that."""
+
 
 class Database(Protocol):
     name: str

@@ -94,6 +94,7 @@ def _fold(database: Database, sql: Sql, tables: Tables, after: int, until: int) 
 
 
 def _swap(sql: Sql, suffix: str, generation: int) -> None:
+    sql.exclude_readers()
     for table in TABLES:
         sql.run(f"DROP TABLE IF EXISTS {table}")
         sql.run(f"ALTER TABLE {table}{suffix} RENAME TO {table}")
