@@ -6,8 +6,10 @@ from projections.ledger import RUNS
 from projections.outbox import DELIVERIES
 from projections.queue import MESSAGES, TURNS
 from projections.recovery import NODES
+from projections.requests import REQUESTS
 from projections.schedule import CONTROLS, JOBS, SKIPS
 from projections.sessions import SESSION_IDS, SESSIONS
+from projections.timers import TIMERS
 from projections.view import View
 
 VERSION = 1
@@ -24,6 +26,8 @@ VIEWS: tuple[View[Any], ...] = (
     DELIVERIES,
     NODES,
     CONTROLS,
+    REQUESTS,
+    TIMERS,
 )
 EVENTS = {kind.topic: kind for view in VIEWS for kind in view.events}
 VIEWS_OF = {kind: [view for view in VIEWS if kind in view.events] for kind in EVENTS.values()}

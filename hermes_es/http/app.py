@@ -1,46 +1,47 @@
-"""The routes."""
+"""The service's HTTP application."""
 
-import hmac
-from typing import Annotated, Any
+from functools import cache, partial
+from typing import Any
 
-from fastapi import Body, Depends, FastAPI, Header, HTTPException, Request
-from fastapi.responses import JSONResponse
+from fastapi import FastAPI
+from starlette.requests import HTTPConnection
 
-from hermes_es.api.awaited import AwaitedDoor
-from hermes_es.api.calls import Awaited
-from hermes_es.api.connection import Api
-from hermes_es.api.queue import MessageReport, Receipt
-from hermes_es.api.wiring import Wiring
-from hermes_es.domain.errors import HermesError, NotFound
-from hermes_es.runtime.service import Service
+from hermes_es.http import console
+from hermes_es.http.access import Access, Caller
+from hermes_es.http.guard import guarded_app
+from hermes_es.http.metrics import Metrics
+from hermes_es.http.routes import deliveries, events, health, jobs, messages, runs, schedule, sessions
+from hermes_es.http.site import Site
+
+_ENVELOPE_BYTES = 64 * 1024
 
 
-def make_app(wiring: Wiring, service: Service, token: str) -> FastAPI:
-    app = FastAPI(docs_url=None, redoc_url=None)
-    es: Api[Awaited] = Api(wiring, AwaitedDoor(service.context.feed, "http"))
+def make_app(site: Site, access: Access) -> FastAPI:
+    def admit(request: HTTPConnection) -> Caller | None:
+        path = request.scope["path"]
+        return access.caller(request) if path.startswith(("/api/", "/metrics")) else None
 
-    async def authorise(authorization: Annotated[str, Header()] = "") -> None:
-        if not hmac.compare_digest(authorization.encode(), f"Bearer {token}".encode()):
-            raise HTTPException(401)
-
-    @app.exception_handler(HermesError)
-    async def refuse(request: Request, error: HermesError) -> JSONResponse:
-        return JSONResponse({"error": str(error)}, 404 if isinstance(error, NotFound) else 400)
-
-    @app.get("/healthz")
-    async def healthz() -> dict[str, bool]:
-        return {"ok": True}
-
-    @app.get("/readyz")
-    async def readyz() -> JSONResponse:
-        return JSONResponse({"ready": service.is_ready}, 200 if service.is_ready else 503)
-
-    @app.post("/api/messages", status_code=202, dependencies=[Depends(authorise)])
-    async def post_message(body: Annotated[dict[str, Any], Body()]) -> Receipt:
-        return await es.queue.send(**body)
-
-    @app.get("/api/messages/{id}", dependencies=[Depends(authorise)])
-    async def get_message(id: str, wait: float = 0) -> MessageReport:
-        return await es.queue.wait(id, timeout=wait)
-
+    settings = site.wiring.settings
+    app = guarded_app(
+        admit,
+        settings.http.request_bytes or settings.limits.message_bytes + _ENVELOPE_BYTES,
+        title="hermes-es",
+        summary="An event-sourced scheduler and chat gateway for AI agents.",
+        description='A list that has more rows gives the address of its next page in a `Link: rel="next"` header.',
+    )
+    app.state.site, app.state.metrics = site, Metrics(site)
+    for area in (health, messages, jobs, schedule, runs, sessions, deliveries, events):
+        app.include_router(area.router)
+    console.install(app, access)
+    app.openapi = cache(partial(_spec, app))  # type: ignore[method-assign]
     return app
+
+
+def _spec(app: FastAPI) -> dict[str, Any]:
+    """The guard stands before the routes, so they cannot tell FastAPI of it."""
+    from importlib.metadata import version
+
+    app.version = version("hermes-es")
+    spec = FastAPI.openapi(app)
+    spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    return {**spec, "security": [{"token": []}]}

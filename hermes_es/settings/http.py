@@ -1,16 +1,79 @@
 """Settings of the HTTP API and of Chronos."""
 
 from typing import Annotated
+from urllib.parse import urlsplit
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, SecretStr, StringConstraints
 
-from hermes_es.settings.table import Table
+from hermes_es.settings.table import Count, Positive, Table
+
+
+def _strong(token: SecretStr) -> SecretStr:
+    text = token.get_secret_value()
+    if len(text) < 16 or not all("!" <= character <= "~" for character in text):
+        raise ValueError("a token is 16 or more ASCII characters with no space; `openssl rand -hex 24` makes one")
+    return token
+
+
+def _base_url(url: str) -> str:
+    parts = urlsplit(url)
+    if url and (
+        parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or set(url) & set("?#@ ")
+    ):
+        raise ValueError("it must be an http:// or https:// address with no password, query or fragment")
+    return url
+
+
+Port = Annotated[int, Field(ge=0, le=65535)]
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
+Secret = Annotated[SecretStr, AfterValidator(_strong)]
+BaseUrl = Annotated[str, AfterValidator(_base_url)]
+
+
+class Token(Table):
+    token: Secret
+    read_only: bool = False
 
 
 class Http(Table):
     host: str = "127.0.0.1"
-    port: Annotated[int, Field(ge=0, le=65535)] = 8643
+    port: Port = 8643
+    tokens: dict[Name, Token] = Field(default_factory=dict)
+    """More tokens, beside the one in the home. Each one's name is the actor of the events that it causes."""
+    request_bytes: Count | None = None
+    """The largest body. By default `limits.message_bytes`, and 64 KiB for the JSON around the message."""
+    idle_seconds: Positive = 5
+    """How long `serve --exit-when-idle` stays after its last work. Too low, and it is started for every request."""
+
+
+class TimerAgent(Table):
+    """An agent that may arm timers here. The audience of its fire tokens is `agent:<its name>`."""
+
+    token: Secret
+    callback_urls: Annotated[tuple[BaseUrl, ...], Field(min_length=1)]
+    """The only addresses that its timers may call."""
+
+
+class Timer(Table):
+    """The timer's half: `hermes-es chronos serve`."""
+
+    host: str = "127.0.0.1"
+    port: Port = 8644
+    url: BaseUrl = ""
+    """The address that agents have as their `portal_url`, and so the issuer. By default the one that it listens on."""
+    agents: dict[Name, TimerAgent] = Field(default_factory=dict)
+    max_backoff_seconds: Positive = 60
 
 
 class Chronos(Table):
-    portal_url: str = ""
+    """The agent's half, with Hermes's keys."""
+
+    portal_url: BaseUrl = ""
+    callback_url: BaseUrl = ""
+    expected_audience: str = ""
+    nas_jwks_url: str = ""
+    """The address of a JWKS, or a public key in PEM."""
+    token: SecretStr | None = None
+    misfire_grace_seconds: Positive = 600
+    """A running service fires a slot by itself once its fire is this late."""
+    timer: Timer = Timer.model_construct()
