@@ -11,6 +11,7 @@ from hermes_es.commands import sessions, turns
 from hermes_es.domain.address import Address
 from hermes_es.domain.capture import outcome_within
 from hermes_es.domain.errors import validated
+from hermes_es.domain.notices import join
 from hermes_es.store.reader import Point, Reader
 from hermes_es.store.transaction import Transaction
 from projections import queue as view
@@ -84,6 +85,13 @@ class TurnToTake(TurnReport):
     notes: list[str]
     overwritten: list[str]
     address: Address | None
+    agent_session: str | None
+    """What `complete` was last given in this session."""
+
+
+class EndedTurn(TurnReport):
+    text: str
+    """What to send to the user: the reply or the failure, after any notice of a reset. Empty if it was stopped."""
 
 
 def message_report(db: Reader, message: Message) -> MessageReport:
@@ -122,7 +130,16 @@ def _to_take(db: Reader, turn: Turn) -> TurnToTake:
         notes=list(request.notes),
         overwritten=list(request.overwritten),
         address=db.need(SESSIONS, turn.session).address,
+        agent_session=request.agent_session,
     )
+
+
+def _end(tx: Transaction, id: str, **outcome: Any) -> EndedTurn:
+    """Only the call that really ends the turn is given its text, so a late or repeated one sends nothing."""
+    was_running = tx.need(TURNS, id).status == "running"
+    turn = turns.finish(tx, id, outcome_within(tx.settings.limits.output_bytes, **outcome))
+    end = tx.records((turn.changed,))[turn.changed].event.__dict__ if was_running else {}
+    return EndedTurn(**dict(turn_report(tx, turn)), text=join(end.get("notice", ""), end.get("reply", "")))
 
 
 class Queue(Calls[Mode]):
@@ -233,17 +250,16 @@ class Turns(Calls[Mode]):
         *,
         input_tokens: int | None = None,
         output_tokens: int | None = None,
-    ) -> TurnReport:
-        """Show the reply to the user only if the status that comes back is `completed`."""
-        outcome = outcome_within(
-            tx.settings.limits.output_bytes, output=reply, input_tokens=input_tokens, output_tokens=output_tokens
-        )
-        return turn_report(tx, turns.finish(tx, turn, outcome))
+        agent_session: str | None = None,
+    ) -> EndedTurn:
+        """Send the user the `text` that comes back. If the turn has already ended, the reply is kept as a late one."""
+        usage = {"input_tokens": input_tokens, "output_tokens": output_tokens}
+        return _end(tx, turn, output=reply, agent_session=agent_session, **usage)
 
     @command
-    def fail(self, tx: Transaction, turn: str, error: str) -> TurnReport:
-        outcome = outcome_within(tx.settings.limits.output_bytes, reason="error", error=error)
-        return turn_report(tx, turns.finish(tx, turn, outcome))
+    def fail(self, tx: Transaction, turn: str, error: str) -> EndedTurn:
+        """Only the first line of `error` is in the `text` for the user."""
+        return _end(tx, turn, reason="error", error=error)
 
     @query
     def history(self, db: Reader, turn: str) -> builtins.list[tuple[str, str]]:

@@ -1,8 +1,66 @@
 """Settings of the agent."""
 
-from hermes_es.settings.table import Table
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, SecretStr, model_validator
+
+from hermes_es.domain.jobspec import Seconds
+from hermes_es.settings.table import Count, Table
+
+KINDS = ("command", "function", "openai_url", "hermes_url", "hermes_command")
+
+
+def _base_url(text: str) -> str:
+    if text and not re.fullmatch(r"https?://(\[[0-9a-fA-F:]+\]|[\w.-]+)(:\d{1,5})?(/[^\s?#]*)?", text):
+        raise ValueError("it must be like http://HOST:PORT/PATH, with no password or query (a key goes in api_key)")
+    return text.rstrip("/")
+
+
+def _function(text: str) -> str:
+    if text and not re.fullmatch(r"[\w.]+:[\w.]+", text):
+        raise ValueError("it must be like my_module:my_function")
+    return text
+
+
+def _key(key: SecretStr) -> SecretStr:
+    if not re.fullmatch(r"[!-~]*", key.get_secret_value()):
+        raise ValueError("it may hold only ASCII, with no spaces or line ends")
+    return key
+
+
+BaseUrl = Annotated[str, AfterValidator(_base_url)]
 
 
 class Agent(Table):
     command: tuple[str, ...] = ()
     """A program that reads the prompt on stdin and writes the reply on stdout."""
+    function: Annotated[str, AfterValidator(_function)] = ""
+    """A Python callable, as `module:function`."""
+    openai_url: BaseUrl = ""
+    """What comes before /chat/completions at an OpenAI-compatible endpoint."""
+    hermes_url: BaseUrl = ""
+    """Hermes Agent's API server."""
+    hermes_command: tuple[str, ...] = ()
+    """What comes before `chat -Q` on Hermes Agent's command line."""
+
+    model: str = ""
+    """A job's own model wins."""
+    api_key: Annotated[SecretStr, AfterValidator(_key)] | None = None
+    system_prompt: str = ""
+    history_characters: Count = 100_000
+    """How much of the earlier turns is sent along. More than the model's window, and a long session only fails."""
+    retry_seconds: Seconds = 30
+    """How long to keep asking an endpoint that is down or busy, and so has not begun."""
+    tool_seconds: Seconds = 3600
+    """How long a tool call that Hermes has open counts as activity. 0 is unlimited."""
+
+    @model_validator(mode="after")
+    def _is_one_agent(self) -> Self:
+        if len(kinds := [kind for kind in KINDS if getattr(self, kind)]) > 1:
+            raise ValueError(f"only one kind of agent may be set, but there are {' and '.join(kinds)}")
+        if self.openai_url and not self.model:
+            raise ValueError("openai_url needs a model")
+        if self.hermes_url and not self.api_key:
+            raise ValueError("hermes_url needs an api_key: the API_SERVER_KEY in Hermes's .env")
+        return self

@@ -1,7 +1,7 @@
 """The real Hermes Agent 0.19.0, a scripted model and hermes-es, together in a network namespace with only loopback.
 
 Hermes calls outside hosts unless it is stopped from doing so. A test that takes the `hermes` fixture is therefore run
-again, by itself, inside such a namespace, and passes or fails as that run does. Whatever it leaves running dies with it.
+again, by itself, inside such a namespace, and passes or fails as that run does. What it leaves running dies with it.
 
     from tests.support.hermes import *  # noqa: F403  the fixture
 

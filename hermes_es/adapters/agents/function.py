@@ -24,14 +24,6 @@ class FunctionAgent:
         )
         self._is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
-    @classmethod
-    def named(cls, name: str) -> "FunctionAgent":
-        """From `module:function`."""
-        try:
-            return cls(pkgutil.resolve_name(name))
-        except Exception as error:
-            raise Invalid(f"agent.function: cannot load {name}: {type(error).__name__}: {error}") from error
-
     async def __call__(self, request: Request, activity: Activity) -> Outcome:
         await activity.begin()
         arguments = (request, activity)[: self._arguments]
@@ -46,6 +38,25 @@ class FunctionAgent:
         if isinstance(result, Outcome):
             return result
         return Outcome(reason="error", error=f"the agent returned {type(result).__name__}, not text or an Outcome")
+
+
+class NamedFunctionAgent:
+    """`module:function`. It is imported on first use, so that work which needs no agent does not depend on it."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._agent: FunctionAgent | None = None
+
+    async def __call__(self, request: Request, activity: Activity) -> Outcome:
+        self._agent = self._agent or await asyncio.to_thread(self._load)
+        return await self._agent(request, activity)
+
+    def _load(self) -> FunctionAgent:
+        try:
+            return FunctionAgent(pkgutil.resolve_name(self._name))
+        except (Exception, SystemExit) as error:
+            hint = "\nInstall its module, or put its folder on PYTHONPATH." * isinstance(error, ModuleNotFoundError)
+            raise Invalid(f"agent.function {self._name} cannot be loaded\n{error!r}{hint}") from error
 
 
 async def _in_thread(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
