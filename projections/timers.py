@@ -6,18 +6,12 @@ from hermes_es.domain.timer import TIMER, Timer
 from projections.view import Source, states
 
 _ARMED = "due_at IS NOT NULL"
-TIMERS = states(
-    "timers",
-    TIMER,
-    indexes={"due": f"(due_at, opened) WHERE {_ARMED}", "agent": f"(agent, due_at, opened) WHERE {_ARMED}"},
-    lasting=True,
-)
+TIMERS = states("timers", TIMER, indexes={"due": f"(agent, due_at, opened) WHERE {_ARMED}"}, lasting=True)
 
 
-def armed(db: Source, agent: str | None = None, limit: int | None = None) -> Sequence[Timer]:
+def armed(db: Source, agent: str, limit: int | None = None) -> Sequence[Timer]:
     """The soonest first."""
-    where, params = (_ARMED, ()) if agent is None else (f"{_ARMED} AND agent = ?", (agent,))
-    return db.select(TIMERS, where, params, "due_at, opened", limit)
+    return db.select(TIMERS, f"{_ARMED} AND agent = ?", (agent,), "due_at, opened", limit)
 
 
 def armed_count(db: Source, agent: str) -> int:

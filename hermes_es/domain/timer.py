@@ -82,17 +82,24 @@ TIMER = Machine(
 )
 
 
-def is_armed_as(timer: Timer, fire_at: str, callback_url: str) -> bool:
-    return (timer.status, timer.fire_at, timer.callback_url) == ("armed", fire_at, callback_url)
+def arm(timer: Timer, armed: TimerArmed, now: int) -> list[Event]:
+    """A repeat changes nothing while the time is still to come. Later it asks for one more call, so it counts."""
+    same = (timer.status, timer.fire_at, timer.callback_url) == ("armed", armed.fire_at, armed.callback_url)
+    return [] if same and armed.due_at > now else [armed]
 
 
-def cancel(timer: Timer, reason: str = "requested") -> list[Event]:
-    return [TimerCancelled(reason=reason)] if timer.status == "armed" else []
+def cancel(timer: Timer) -> list[Event]:
+    return [TimerCancelled()] if timer.status == "armed" else []
+
+
+def withdraw(timer: Timer, seen: Timer) -> list[Event]:
+    """Its address has been taken out of the settings since it was armed."""
+    return [TimerCancelled(reason="unregistered")] if timer.version == seen.version else []
 
 
 def settle(timer: Timer, called: Timer, error: str | None, now: int, max_backoff_seconds: float) -> list[Event]:
     """Record how a call went. The wait after a failure starts at a second and doubles."""
-    if (timer.status, timer.version) != ("armed", called.version):
+    if timer.version != called.version:
         return []
     if error is None:
         return [TimerFired()]

@@ -10,7 +10,7 @@ from hermes_es.http import console
 from hermes_es.http.access import Access, Caller
 from hermes_es.http.guard import guarded_app
 from hermes_es.http.metrics import Metrics
-from hermes_es.http.routes import deliveries, events, health, jobs, messages, runs, schedule, sessions
+from hermes_es.http.routes import deliveries, events, fire, health, jobs, messages, runs, schedule, sessions
 from hermes_es.http.site import Site
 
 _ENVELOPE_BYTES = 64 * 1024
@@ -19,7 +19,7 @@ _ENVELOPE_BYTES = 64 * 1024
 def make_app(site: Site, access: Access) -> FastAPI:
     def admit(request: HTTPConnection) -> Caller | None:
         path = request.scope["path"]
-        return access.caller(request) if path.startswith(("/api/", "/metrics")) else None
+        return access.caller(request) if path.startswith(("/api/", "/metrics")) and path != fire.PATH else None
 
     settings = site.wiring.settings
     app = guarded_app(
@@ -30,7 +30,7 @@ def make_app(site: Site, access: Access) -> FastAPI:
         description='A list that has more rows gives the address of its next page in a `Link: rel="next"` header.',
     )
     app.state.site, app.state.metrics = site, Metrics(site)
-    for area in (health, messages, jobs, schedule, runs, sessions, deliveries, events):
+    for area in (health, messages, jobs, schedule, runs, sessions, deliveries, events, fire):
         app.include_router(area.router)
     console.install(app, access)
     app.openapi = cache(partial(_spec, app))  # type: ignore[method-assign]

@@ -57,7 +57,7 @@ class Problem(HTTPException):
             code=self.code,
             error=nested if self.code in _NESTED else self.detail,
         )
-        headers = {**(_RETRY if self.status_code in (429, 503) else {}), **(self.headers or {})}
+        headers = {**(_RETRY if self.status_code in (425, 429, 503) else {}), **(self.headers or {})}
         return Response(body.model_dump_json(), self.status_code, headers, MEDIA_TYPE)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING
 
 from hermes_es.api.awaited import AwaitedDoor
 from hermes_es.api.calls import Awaited
@@ -10,11 +11,15 @@ from hermes_es.api.connection import Api
 from hermes_es.api.wiring import Wiring
 from hermes_es.runtime.service import Service
 
+if TYPE_CHECKING:
+    from hermes_es.http.chronos.agent import Agent
+
 
 class Site:
-    def __init__(self, wiring: Wiring, service: Service) -> None:
+    def __init__(self, wiring: Wiring, service: Service, chronos: "Agent | None" = None) -> None:
         self.wiring = wiring
         self.service = service
+        self.chronos = chronos
         self.feed = service.context.feed
         self._waits: set[asyncio.Timeout] = set()
         self._closed = False

@@ -8,10 +8,15 @@ from pydantic import AfterValidator, Field, SecretStr, StringConstraints
 from hermes_es.settings.table import Count, Positive, Table
 
 
+def _fits_a_header(token: SecretStr) -> SecretStr:
+    if not all("!" <= character <= "~" for character in token.get_secret_value()):
+        raise ValueError("a token is ASCII, with no space or line end")
+    return token
+
+
 def _strong(token: SecretStr) -> SecretStr:
-    text = token.get_secret_value()
-    if len(text) < 16 or not all("!" <= character <= "~" for character in text):
-        raise ValueError("a token is 16 or more ASCII characters with no space; `openssl rand -hex 24` makes one")
+    if len(token) < 16:
+        raise ValueError("a token has at least 16 characters; `openssl rand -hex 24` makes one")
     return token
 
 
@@ -26,7 +31,8 @@ def _base_url(url: str) -> str:
 
 Port = Annotated[int, Field(ge=0, le=65535)]
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
-Secret = Annotated[SecretStr, AfterValidator(_strong)]
+Bearer = Annotated[SecretStr, AfterValidator(_fits_a_header)]
+Secret = Annotated[Bearer, AfterValidator(_strong)]
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 
 
@@ -73,7 +79,24 @@ class Chronos(Table):
     expected_audience: str = ""
     nas_jwks_url: str = ""
     """The address of a JWKS, or a public key in PEM."""
-    token: SecretStr | None = None
+    token: Bearer | None = None
     misfire_grace_seconds: Positive = 600
     """A running service fires a slot by itself once its fire is this late."""
     timer: Timer = Timer.model_construct()
+
+    def lacks(self, *keys: str) -> str:
+        """The names of those that are not set."""
+        return " and ".join(f"chronos.{key}" for key in keys if not getattr(self, key))
+
+    @property
+    def unset(self) -> str:
+        """What is still needed before timers are armed."""
+        return self.lacks("portal_url", "callback_url", "token", "expected_audience", "nas_jwks_url")
+
+    @property
+    def arms_timers(self) -> bool:
+        return not self.unset
+
+    @property
+    def takes_fires(self) -> bool:
+        return bool(self.expected_audience and self.nas_jwks_url)

@@ -1,0 +1,1 @@
+"""Chronos over HTTP: `agent` takes fires, and `timer` makes them. Only a home that uses Chronos loads these."""
