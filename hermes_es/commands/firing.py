@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 
 from hermes_es.commands import deliveries, runs
 from hermes_es.domain import slots
-from hermes_es.domain.errors import Invalid
 from hermes_es.domain.job import Job, JobErrored, JobFired
 from hermes_es.domain.machine import Event
 from hermes_es.domain.run import Run, Source, slot_run_id
@@ -56,7 +55,7 @@ def fire(tx: Transaction, job: Job, node: str, *, busy: bool, room: bool, source
         claimed = _claim(tx, job, node, slots.tick_owed(job, tx.now, busy=busy)) if room and job.owed else []
         job = tx.need(JOBS, job.id)
         events = slots.tick(job, tx.now, busy=busy or bool(claimed), room=room and not claimed, source=source)
-    except Invalid as error:  # its zone is gone from this host, say; the other jobs go on
+    except (ValueError, ArithmeticError) as error:  # its zone is gone from this host, say; the other jobs go on
         tx.append(JOBS, job.id, JobErrored(error=str(error)))
         return []
     claimed += _claim(tx, job, node, events)

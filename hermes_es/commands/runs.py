@@ -5,7 +5,7 @@ from hermes_es.domain import run as rules
 from hermes_es.domain import slots
 from hermes_es.domain.errors import Refused
 from hermes_es.domain.job import Job
-from hermes_es.domain.liveness import Evidence
+from hermes_es.domain.liveness import Evidence, outlived
 from hermes_es.domain.run import OPEN, Outcome, Run, RunClaimed, Source, slot_run_id
 from hermes_es.store.transaction import Transaction
 from projections.ledger import RUNS
@@ -36,11 +36,11 @@ def claim(
         return tx.append(RUNS, slot_run_id(job.id, slot, attempt), claimed)
 
 
-def finish(tx: Transaction, id: str, outcome: Outcome) -> Run:
+def finish(tx: Transaction, id: str, outcome: Outcome, *, still_running: bool = False) -> Run:
     before = tx.need(RUNS, id)
     if before.status not in OPEN and tx.need(JOBS, before.job).status == "forgotten":
         return before  # a late result must not bring erased text back
-    tx.decide(RUNS, id, rules.finish, outcome)
+    tx.decide(RUNS, id, lambda run: outlived(rules.finish(run, outcome), still_running))
     run = tx.need(RUNS, id)
     if before.status in OPEN:
         _follow_up(tx, run, "" if outcome.quiet else outcome.output, outcome.error)

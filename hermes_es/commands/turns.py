@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from hermes_es.commands import deliveries, sessions
 from hermes_es.domain import notices, turns
 from hermes_es.domain.errors import Refused
+from hermes_es.domain.liveness import outlived
 from hermes_es.domain.machine import Event
 from hermes_es.domain.run import Outcome
 from hermes_es.domain.session import MessageAccepted, ResumeReason, Session, TurnCompleted, TurnFailed, TurnProgressed
@@ -54,10 +55,13 @@ def stamp(tx: Transaction, id: str) -> None:
     tx.append(SESSIONS, running(tx, id).id, TurnProgressed(turn=id, boot=tx.moment.boot, mono=tx.moment.mono))
 
 
-def finish(tx: Transaction, id: str, outcome: Outcome) -> Turn:
+def finish(tx: Transaction, id: str, outcome: Outcome, *, still_running: bool = False) -> Turn:
     turn = tx.need(TURNS, id)
     if turn.status != "completed":
-        _tell(tx, turn.session, tx.decide(SESSIONS, turn.session, turns.finish, id, outcome))
+        ended = tx.decide(
+            SESSIONS, turn.session, lambda state: outlived(turns.finish(state, id, outcome), still_running)
+        )
+        _tell(tx, turn.session, ended)
     return tx.need(TURNS, id)
 
 

@@ -1,8 +1,9 @@
 """What can be known about a process, and how long a live one may stay silent."""
 
+from collections.abc import Sequence
 from typing import Literal
 
-from hermes_es.domain.machine import Value
+from hermes_es.domain.machine import Event, Value
 from hermes_es.domain.times import micros
 
 
@@ -14,6 +15,10 @@ class Process(Value):
     namespace: str = ""
     start: int | None = None
     """Clock ticks from boot to its start, where the system tells."""
+
+    def is_beside(self, other: "Process") -> bool:
+        """Whether each can see and signal the other."""
+        return (self.boot, self.namespace) == (other.boot, other.namespace)
 
 
 class Evidence(Value):
@@ -42,3 +47,11 @@ class Patience(Value):
         if 0 in (self.inactivity, self.script):
             return None
         return micros(max(3 * (self.inactivity or 0), self.script or 0, self.floor))
+
+
+def outlived(events: Sequence[Event], still_running: bool) -> list[Event]:
+    """The same end, for work whose process was told to stop and has not. It holds successors back until reaped."""
+    return [
+        event.model_copy(update={"still_running": True}) if still_running and hasattr(event, "still_running") else event
+        for event in events
+    ]

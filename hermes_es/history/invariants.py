@@ -179,10 +179,10 @@ class Invariants:
             return
         if event.node is not None and event.node not in self._nodes:
             yield f"{_FENCED}: node {event.node} is not one"
-        if event.slot is not None:
+        if event.slot is not None or event.source in ("schedule", "chronos"):
             # The store holds one first event for each stream, so the right id makes the claim the only one.
             fired = self._promised.pop((event.job, event.slot, event.attempt), None)
-            if not fired or record.stream != run.slot_run_id(event.job, event.slot, event.attempt):
+            if not fired or record.stream != run.slot_run_id(event.job, event.slot or 0, event.attempt):
                 yield f"{_ONE_RUN}: it is not the claim of a slot that has just fired"
 
     def _stamped(self, record: Record, event: run.RunProgressed) -> None:

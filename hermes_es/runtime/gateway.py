@@ -51,8 +51,7 @@ class Gateway(Dispatcher[tuple[Turn, Request]]):
         outcome = await work.supervise(context.agent(request, work))
         if outcome.reason == INTERRUPTED:  # the node's stop hands the turn on, to be resumed
             return
-        left_running = work.process is not None and context.processes.is_running(work.process)
-        await context.persist(partial(_finish, turn, outcome, work.process, left_running))
+        await context.persist(partial(_finish, turn, outcome, work.process, work.left_running, work.was_stopped))
         if late := await work.late_result():
             await context.persist(lambda tx: turns.finish(tx, turn.id, late))
 
@@ -67,9 +66,12 @@ def _spawned(turn: Turn, tx: Transaction, process: Process | None) -> None:
         tx.append(SESSIONS, session.id, TurnSpawned(turn=turn.id, process=process))
 
 
-def _finish(turn: Turn, outcome: Outcome, process: Process | None, left_running: bool, tx: Transaction) -> None:
-    own_end = rules.is_running(tx.need(SESSIONS, turn.session), turn.id)
-    turns.finish(tx, turn.id, outcome)
+def _finish(
+    turn: Turn, outcome: Outcome, process: Process | None, left_running: bool, stopped: bool, tx: Transaction
+) -> None:
+    """What an agent leaves running by choice holds the session; what would not stop holds back the next turn."""
+    own_end = not stopped and rules.is_running(tx.need(SESSIONS, turn.session), turn.id)
+    turns.finish(tx, turn.id, outcome, still_running=stopped and left_running)
     if own_end and left_running:
         tx.decide(SESSIONS, turn.session, rules.hold, f"turn {turn.id}", process)
     elif not left_running:

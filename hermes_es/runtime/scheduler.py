@@ -6,7 +6,7 @@ from typing import Any
 
 from hermes_es.commands import firing, runs
 from hermes_es.domain import run as rules
-from hermes_es.domain.errors import NotFound
+from hermes_es.domain.errors import Invalid, NotFound
 from hermes_es.domain.job import Job
 from hermes_es.domain.liveness import Process
 from hermes_es.domain.run import OPEN, Outcome, Output
@@ -68,7 +68,7 @@ class Scheduler(Dispatcher[Assignment]):
         context, id = self.context, work.id
         outcome = await work.supervise(self._body(context, work, item), item.job.policy.max_runtime)
         self._lingering[id] = item.job.id
-        await context.persist(partial(_finish, id, outcome))
+        await context.persist(partial(_finish, id, outcome, work.was_stopped and work.left_running))
         if work.spooled_bytes:
             context.spool.discard(id)
         if late := await work.late_result():
@@ -81,6 +81,8 @@ def _latest_output(tx: Transaction, job: Job, ref: str) -> list[tuple[str, str]]
         source = job if ref == "self" else schedule.find(tx, ref, removed=True)
     except NotFound:
         return []
+    except Invalid as error:  # several jobs have come to share the name; raising would stop every job's scheduling
+        return [(ref, f"[Note: this output is left out, because {error}.]")]
     return [
         (source.name, tx.event(run.output, Output).output[: jobwork.CONTEXT_CHARACTERS])
         for run in ledger.runs(tx, source.id, "completed", limit=1)
@@ -98,17 +100,17 @@ def _stamp(id: str, tx: Transaction) -> None:
     tx.decide(RUNS, id, rules.stamp, tx.moment)
 
 
-def _finish(id: str, outcome: Outcome, tx: Transaction) -> None:
+def _finish(id: str, outcome: Outcome, still_running: bool, tx: Transaction) -> None:
     run = tx.need(RUNS, id)
     if run.status in OPEN:
         if run.status == "claimed" and not outcome.reason:
             tx.decide(RUNS, id, rules.start)
-        runs.finish(tx, id, outcome)
+        runs.finish(tx, id, outcome, still_running=still_running)
     elif outcome.reason == ABANDONED:
         runs.keep_output(tx, id, outcome.output, outcome.stderr)
     elif run.status != "completed" and run.reason != outcome.reason:  # or else this very command got through before
         _finish_late(id, outcome, tx)
-    if run.process:
+    if run.process and not still_running:  # or else a sweep goes on trying to end it
         tx.decide(RUNS, id, rules.reap)
 
 

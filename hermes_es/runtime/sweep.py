@@ -17,7 +17,7 @@ from hermes_es.runtime.context import logger
 from hermes_es.store.transaction import Command, Transaction
 from projections import ledger, sessions
 from projections.ledger import RUNS
-from projections.recovery import NODES
+from projections.recovery import NODES, live_nodes
 from projections.sessions import SESSIONS
 from projections.view import View
 
@@ -76,8 +76,11 @@ class Sweeper:
         return True
 
     def _ours_to_judge(self, tx: Transaction, process: Process, node: str | None) -> bool:
-        """A process on another host is left to its owner, for as long as there is one."""
-        return self._processes.is_local(process) or not _is_live(tx, node)
+        """A process on another host is left to its owner or a service there, which alone can end it."""
+        return self._processes.is_local(process) or not any(
+            other.id == node or (other.role == "serve" and other.process and other.process.is_beside(process))
+            for other in live_nodes(tx)
+        )
 
     def _save_output(self, tx: Transaction, id: str) -> bool:
         ended = tx.get(RUNS, id)

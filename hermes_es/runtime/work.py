@@ -94,6 +94,7 @@ class Work:
 
     async def supervise(self, body: Coroutine[Any, Any, Outcome], max_runtime: float | None = None) -> Outcome:
         task = asyncio.create_task(self._guard(body))
+        task.add_done_callback(lambda _: body.close())  # it may be cancelled before it has begun
         waited: list[asyncio.Future[Any]] = [task, self._verdict]
         try:
             while not (task.done() or self._verdict.done()):
@@ -109,6 +110,15 @@ class Work:
         self._overruled = task
         reason, error = self._verdict.result()
         return Outcome(output=self._text("stdout"), stderr=self._text("stderr"), reason=reason, error=error)
+
+    @property
+    def left_running(self) -> bool:
+        """Whether anything is left of its process group."""
+        return self.process is not None and self._context.processes.is_running(self.process)
+
+    @property
+    def was_stopped(self) -> bool:
+        return self._overruled is not None
 
     async def late_result(self) -> Outcome | None:
         """Wait until work that was told to stop really has. Returns its result, if it came to one after all."""
