@@ -33,6 +33,18 @@ def last_finished(db: Source, job: str) -> Run | None:
     return next(iter(db.select(RUNS, "job = ? AND ended IS NOT NULL", (job,), "opened DESC", 1)), None)
 
 
+def last_finished_of(db: Source, jobs: Sequence[str]) -> dict[str, Run]:
+    """The latest finished run of each job that has one, in one query for hundreds of jobs."""
+    latest = "SELECT opened FROM runs AS run WHERE job = asked.column1 AND ended <= ? AND opened <= ?"
+    latest += " ORDER BY opened DESC LIMIT 1"
+    found: dict[str, Run] = {}
+    for start in range(0, len(jobs), 500):
+        some = jobs[start : start + 500]
+        where = f"opened IN (SELECT ({latest}) FROM (VALUES {', '.join(['(?)'] * len(some))}) AS asked)"
+        found |= {run.job: run for run in db.select(RUNS, where, (db.position, db.position, *some))}
+    return found
+
+
 def busy(db: Source) -> Sequence[Run]:
     """Runs that are open, or have ended and still have a process."""
     return db.select(RUNS, _BUSY)

@@ -48,6 +48,8 @@ def own_position(record: Record) -> tuple[str]:
 class Source(Protocol):
     """The views at one position: live, inside a command, or in the past. SQL is what both databases accept."""
 
+    position: int
+
     def get(self, view: View[R], id: str) -> R | None: ...
 
     def select(

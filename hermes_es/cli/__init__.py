@@ -1,5 +1,6 @@
 """The command line. Each command's module is loaded only when it is called."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -25,6 +26,8 @@ COMMANDS = {
     "simulate": "simulate",
     "import": "hermes",
     "chronos": "chronos",
+    "demo": "demo",
+    "doctor": "doctor",
 }
 """The module in which each command lives, as `<name>_command`."""
 
@@ -36,7 +39,13 @@ class Root(Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f"hermes_es.cli.{COMMANDS[cmd_name]}"), f"{cmd_name}_command")
+        gc.disable()  # what imports make lives for ever, and searching it for garbage is a tenth of a short command
+        try:
+            module = import_module(f"hermes_es.cli.{COMMANDS[cmd_name]}")
+        finally:
+            gc.freeze()
+            gc.enable()
+        command: click.Command = getattr(module, f"{cmd_name}_command")
         return command
 
 
@@ -51,16 +60,19 @@ def root() -> None:
 
 
 def main() -> None:
-    from hermes_es.cli.render import plain
-    from hermes_es.domain.errors import HermesError
-
     try:
         try:
             root(prog_name="hermes-es")
         finally:
             sys.stdout.flush()
+            gc.freeze()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
         sys.exit(1)
-    except (HermesError, OSError, UnicodeError) as error:
+    except Exception as error:
+        from hermes_es.cli.render import plain
+        from hermes_es.domain.errors import HermesError
+
+        if not isinstance(error, HermesError | OSError | UnicodeError):
+            raise
         sys.exit(f"Error: {plain(str(error))}")

@@ -13,6 +13,7 @@ WITH_TEXT = frozenset(topic for topic, kind in EVENTS.items() if kind.private)
 FOLDED_TEXT = frozenset(topic for topic, kind in EVENTS.items() if kind.folds_text)
 NO_TEXT: frozenset[str] = frozenset()
 _CHUNK = 500
+_PAGE_BYTES = 8 << 20
 
 
 def head(sql: Sql) -> tuple[int, bytes]:
@@ -44,18 +45,40 @@ def pages(
     while notifications := database.notifications(after + 1, until, size, topics):
         rows = [(n.id, n.originator_id, n.originator_version, n.topic, n.state) for n in notifications]
         with database.read() as sql:
-            page = _records(sql, rows, text)
+            parts = list(_by_weight(sql, rows, text))
+            page = _records(sql, parts[0], text)
         yield page
-        after = page[-1].position
+        for part in parts[1:]:
+            with database.read() as sql:
+                page = _records(sql, part, text)
+            yield page
+        after = rows[-1][0]
+
+
+def _by_weight(sql: Sql, rows: Rows, text: Collection[str]) -> Iterator[Rows]:
+    """Split a page whose texts would not fit in memory together."""
+    weights = _contents(sql, "length(body)", rows, text)
+    start = weight = 0
+    for index, row in enumerate(rows):
+        weight += weights.get(row[0], 0)
+        if weight > _PAGE_BYTES:
+            yield rows[start : index + 1]
+            start, weight = index + 1, 0
+    if start < len(rows):
+        yield rows[start:]
 
 
 def _records(sql: Sql, rows: Rows, text: Collection[str]) -> list[Record]:
-    bodies: dict[int, Any] = {
-        position: body
-        for marks, chunk in _chunks([row[0] for row in rows if row[3] in text])
-        for position, body in sql.run(f"SELECT position, body FROM contents WHERE position IN ({marks})", chunk)
-    }
+    bodies = _contents(sql, "body", rows, text)
     return [to_record(row[0], row[1], row[2], row[3], row[4], bodies.get(row[0])) for row in rows]
+
+
+def _contents(sql: Sql, column: str, rows: Rows, text: Collection[str]) -> dict[int, Any]:
+    return {
+        position: value
+        for marks, chunk in _chunks([row[0] for row in rows if row[3] in text])
+        for position, value in sql.run(f"SELECT position, {column} FROM contents WHERE position IN ({marks})", chunk)
+    }
 
 
 def _chunks(positions: Sequence[int]) -> Iterator[tuple[str, Sequence[int]]]:

@@ -17,6 +17,13 @@ from hermes_es.store.filelock import WriteLock
 
 TAIL_SECONDS = 0.05
 _SHARED_FILE_SYSTEMS = ("nfs", "cifs", "smb", "9p", "virtiofs", "fuse.sshfs", "fuse.grpcfuse", "afpfs")
+_WRITER_PRAGMAS = (
+    "synchronous = FULL",
+    "fullfsync = ON",
+    "secure_delete = ON",
+    "cache_size = -32000",
+    "journal_size_limit = 67108864",
+)
 _ADVICE = {
     "SQLITE_FULL": "the disk is full. Free some space; nothing that was acknowledged is lost",
     "SQLITE_IOERR": "the disk may be full or failing. Nothing that was acknowledged is lost",
@@ -158,7 +165,7 @@ class SQLite:
             raise StoreError(
                 f"{self.path} cannot use a write-ahead log (its mode is {mode}); put the home on a local disk"
             )
-        for pragma in ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON", "cache_size = -32000"):
+        for pragma in _WRITER_PRAGMAS:
             writer.execute(f"PRAGMA {pragma}")
         self._writer = writer
         return writer
