@@ -4,6 +4,10 @@ from hermes_es.domain.session import Session
 
 QUEUE_USAGE = "Usage: /queue TEXT. Each queued text gets a turn of its own, in order."
 DUPLICATE = "[Possible duplicate: this may have reached you already.]"
+INTERRUPTED = (
+    "[Note: your work on the request below was interrupted by a restart. Your last action may or may not have "
+    "happened, so check before repeating it. Then finish the request.]"
+)
 _RESET_CAUSES = {
     "idle": "it had been idle",
     "daily": "of the daily reset",
@@ -66,10 +70,7 @@ def agent_notes(session: Session, resumed: bool) -> tuple[str, ...]:
     if session.was_auto_reset and session.turns == 0:
         notes.append(f"[Note: the session was reset because {_cause(session)}. Earlier messages are not available.]")
     if resumed:
-        notes.append(
-            "[Note: your work on the request below was interrupted by a restart. Your last action may or may not have "
-            "happened, so check before repeating it. Then finish the request.]"
-        )
+        notes.append(INTERRUPTED)
     elif session.resume_pending:
         notes.append("[Note: the service went through a restart since your last reply.]")
     return tuple(notes)
