@@ -7,6 +7,15 @@ from projections.view import Source, matching, states
 
 _UNSENT = "finished_at IS NULL"
 _MOVING = "status IN ('pending', 'sending')"
+# It steps through the index from chat to chat. GROUP BY would read a whole backlog for each text that is sent.
+_HEADS = f"""
+    WITH RECURSIVE chats (chat) AS (
+        SELECT min(lane) FROM deliveries WHERE {_MOVING}
+        UNION ALL
+        SELECT (SELECT min(lane) FROM deliveries WHERE {_MOVING} AND lane > chat) FROM chats WHERE chat IS NOT NULL
+    )
+    SELECT (SELECT min(opened) FROM deliveries WHERE {_MOVING} AND lane = chat) FROM chats
+"""
 DELIVERIES = states(
     "deliveries",
     DELIVERY,
@@ -23,7 +32,7 @@ DELIVERIES = states(
 
 def heads(db: Source) -> Sequence[Delivery]:
     """The first delivery in each chat's line. Only for the present."""
-    return db.select(DELIVERIES, f"opened IN (SELECT min(opened) FROM deliveries WHERE {_MOVING} GROUP BY lane)")
+    return db.select(DELIVERIES, f"opened IN ({_HEADS})")
 
 
 def unsent(db: Source) -> Sequence[Delivery]:

@@ -49,7 +49,9 @@ SKIPS = View("skips", Skip, (JobSkipped,), _skip, own_position, opens=(JobSkippe
 
 
 def by_id(db: Source, ref: str) -> Job | None:
-    return next(iter(db.select(JOBS, "ref = ?", (ref,))), None) if "\0" not in ref else None
+    """The newest, because the id of a job that was forgotten can be taken again."""
+    found = db.select(JOBS, "ref = ?", (ref,)) if "\0" not in ref else []
+    return found[-1] if found else None
 
 
 def find(db: Source, ref: str, *, removed: bool = False) -> Job:

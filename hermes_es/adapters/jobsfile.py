@@ -2,6 +2,9 @@
 
 import json
 from collections import Counter
+from contextlib import suppress
+from difflib import get_close_matches
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +23,8 @@ _ALIASES = {"job_id": "id", "description": "prompt", "skill": "skills", "deliver
 _KEPT = ("provider", "base_url", "enabled_toolsets", "attach_to_session", "reasoning_effort")
 """Hermes's settings for its own agent. They are stored with the job and exported again."""
 _PAUSE = ("enabled", "state", "paused_reason")
-_FLAG = TypeAdapter(bool)
+_FLAG, _COUNT = TypeAdapter(bool), TypeAdapter(int)
+_EXTRA = TypeAdapter(dict[str, str | bool | list[str]])
 
 
 def read_jobs_file(path: Path, settings: Settings) -> list[Entry]:
@@ -31,13 +35,23 @@ def read_jobs_file(path: Path, settings: Settings) -> list[Entry]:
         if len(data) > limits.jobs_file_bytes:
             raise TooLarge(f"it is over {limits.jobs_file_bytes} bytes (limits.jobs_file_bytes)")
         # Not orjson: this reader also takes byte-order marks, UTF-16 and raw control characters, as Hermes's does.
-        return read_jobs(json.loads(data, strict=False), settings)
+        return read_jobs(json.loads(data, strict=False, object_pairs_hook=_without_repeats), settings)
     except Invalid as error:
         raise type(error)(f"{path}: {error}") from None
     except (ValueError, RecursionError) as error:
         raise Invalid(f"{path} is not valid JSON in UTF-8: {error}") from None
     except OSError as error:
         raise Invalid(f"cannot read {path}: {error.strerror}") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """JSON readers keep the last of a repeated key, which would drop a job or a schedule without a word."""
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        where = f"job {str(fields['id'])[:80]!r}: " if "id" in fields else ""
+        raise Invalid(f"{where}the key {key[:80]!r} is given twice")
+    return fields
 
 
 def read_jobs(document: Any, settings: Settings) -> list[Entry]:
@@ -69,48 +83,60 @@ def read_job(job: Any, tz: str) -> Entry:
     by_hermes = isinstance(given.get("schedule"), dict)
     fields = {_ALIASES[key]: value for key, value in given.items() if key in _ALIASES}
     fields |= {key: value for key, value in given.items() if key in JobSpec.model_fields}
-    if not by_hermes:
-        _refuse_misspellings(given)
+    for key in () if by_hermes else given:
+        _refuse_misspelling(key)
     if "command" in fields and "prompt" not in given:
         fields.pop("prompt", None)  # beside a command, a description only describes
-    repeat = fields.pop("repeat", None)
-    times, fired = (repeat.get("times"), repeat.get("completed") or 0) if isinstance(repeat, dict) else (repeat, 0)
-    unlimited = times in (None, "forever") or (isinstance(times, int) and times <= 0)
+    if isinstance(name := fields.get("name"), str):
+        fields["name"] = " ".join(name.split())  # Hermes names a job after its prompt's start, line ends and all
+    times, fired = _repeat(fields.get("repeat"))
     fields |= {
-        "repeat": None if unlimited else 1 if times == "once" else times,
+        "repeat": times,
         "origin": _origin(fields.get("origin")),
         "deliver": _targets(fields.get("deliver")),
-        "extra": {key: given[key] for key in _KEPT if key in given},
-        "id": str(id) if isinstance(id := fields.get("id", ""), int) else id,
+        "extra": _EXTRA.validate_python({key: given[key] for key in _KEPT if key in given}),
+        "id": str(id) if type(id := fields.get("id", "")) is int else id,
     }
     read = _stored_schedule(given, str(fields.get("tz", tz))) if by_hermes else None
-    spec = JobSpec.model_validate({**fields, "schedule": read.text} if read else fields)
+    if read:  # what Hermes writes for every job, or every one-shot, says nothing
+        fields["schedule"] = read.text
+        fields["deliver"] = () if fields["deliver"] == "local" else fields["deliver"]
+        fields["repeat"] = None if read.kind == "once" else times
+    spec = JobSpec.model_validate(fields)
     if not spec.id:  # the same job must get the same id each time the file is loaded
         spec = spec.model_copy(
             update={"id": derive_id(spec.name or spec.model_dump_json())[:12], "name": spec.name or spec.default_name}
         )
     elif by_hermes and not spec.name:
         spec = spec.model_copy(update={"name": spec.default_name})
-    finished = given.get("state") == "completed"
+    finished = given.get("state") == "completed" and bool(spec.repeat or (read and read.kind == "once"))
     return Entry(
         spec=spec,
         schedule=read,
         next_at=_time(given.get("next_run_at"), read.tz) if read else None,
-        fired=(spec.repeat or 1) if finished and not fired else fired,
+        fired=max(fired, spec.repeat or 1) if finished else fired,
         paused=not _enabled(given) and not finished,
         paused_reason=str(given.get("paused_reason", "")),
     )
 
 
-def _refuse_misspellings(given: dict[str, Any]) -> None:
+@lru_cache(maxsize=1024)
+def _refuse_misspelling(key: str) -> None:
     """In a file that a person typed, a key that is nearly a known one would be ignored, and the job run wrongly."""
     known = (*JobSpec.model_fields, *_ALIASES, *_KEPT, *_PAUSE)
-    for key in given:
-        if key not in known and not key.startswith(("_", "last_", "next_", "paused_")):
-            from difflib import get_close_matches
+    if key not in known and not key.startswith(("_", "last_", "next_", "paused_")):
+        for match in get_close_matches(key[:80].strip().lower(), known, 1, 0.8):
+            raise Invalid(f"{key[:80]}: unknown key; did you mean {match}?")
 
-            for match in get_close_matches(key.strip().lower(), known, 1, 0.8):
-                raise Invalid(f"{key}: unknown key; did you mean {match}?")
+
+def _repeat(repeat: Any) -> tuple[int | None, int]:
+    """How many slots are to run, and how many have."""
+    times, fired = (repeat.get("times"), repeat.get("completed")) if isinstance(repeat, dict) else (repeat, 0)
+    try:
+        times = 1 if times == "once" else 0 if times in (None, "forever") else _COUNT.validate_python(times)
+        return times if times > 0 else None, _COUNT.validate_python(fired or 0)
+    except ValidationError:
+        raise Invalid('repeat: it must be a whole number, or {"times": 5, "completed": 0}') from None
 
 
 def _enabled(given: dict[str, Any]) -> bool:
@@ -129,7 +155,7 @@ def _stored_schedule(job: dict[str, Any], tz: str) -> Schedule:
             return Schedule(kind="manual", text="manual", tz=tz)
         if kind == "cron":
             expression = " ".join(str(stored["expr"]).split())
-            return schedule.cron(expression, tz, expression)
+            return _as_displayed(schedule.cron(expression, tz, expression), stored)
         if kind == "once":
             at = read_timestamp(str(stored["run_at"]), zone(tz))
             return Schedule(kind="once", text=str(stored["run_at"]), tz=tz, anchor=at)
@@ -137,12 +163,22 @@ def _stored_schedule(job: dict[str, Any], tz: str) -> Schedule:
             minutes = float(stored["minutes"])
             anchor = _time(job.get("next_run_at"), tz) or _time(job.get("created_at"), tz) or 0
             text = f"every {minutes:.0f}m" if minutes.is_integer() else f"every {minutes * 60:.0f}s"
-            return schedule.interval(text, tz, round(minutes * MINUTE), anchor)
+            return _as_displayed(schedule.interval(text, tz, round(minutes * MINUTE), anchor), stored)
     except KeyError as error:
         raise Invalid(f"schedule.{error.args[0]}: it is missing") from None
     except (ValueError, TypeError, OverflowError) as error:
         raise Invalid(f"schedule: {error}") from None
     raise Invalid("schedule.kind: it must be once, interval or cron")
+
+
+def _as_displayed(read: Schedule, stored: dict[str, Any]) -> Schedule:
+    """Keep the words in which it was typed, unless an edit by hand has left them untrue."""
+    display = stored.get("display")
+    if isinstance(display, str) and display != read.text:
+        with suppress(Invalid):
+            if (typed := schedule.read_schedule(display, read.tz, 0)).agrees_with(read):
+                return read.model_copy(update={"text": typed.text})
+    return read
 
 
 def _time(value: Any, tz: str) -> int | None:

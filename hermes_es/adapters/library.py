@@ -1,5 +1,6 @@
 """The skills and scripts in the home."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -21,6 +22,13 @@ class Library:
                 return path.read_text("utf-8-sig", errors="replace")
         return None
 
+    def folder(self, workdir: str) -> str:
+        """A relative one is in the home, so that it does not depend on where the service was started."""
+        path = self.home / os.path.expanduser(workdir)  # noqa: PTH111  Path's own raises for an unknown user
+        if not path.is_dir():
+            raise Invalid(f"the workdir {path} is not a folder")
+        return str(path)
+
     def script(self, name: str, workdir: str) -> Launch:
         """`.sh` and `.bash` run with bash, and everything else with this Python, as in Hermes."""
         folder = (self.home / "scripts").resolve()
@@ -31,4 +39,5 @@ class Library:
             raise Invalid(f"the script {path} does not exist")
         interpreter = "bash" if path.suffix.lower() in (".sh", ".bash") else sys.executable
         # Python holds back what it prints to a pipe, which would look like silence and be lost in a crash.
-        return Launch([interpreter, str(path)], env={"PYTHONUNBUFFERED": "1"}, cwd=workdir or str(path.parent))
+        cwd = self.folder(workdir or str(path.parent))
+        return Launch([interpreter, str(path)], env={"PYTHONUNBUFFERED": "1"}, cwd=cwd)

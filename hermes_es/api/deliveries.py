@@ -6,7 +6,8 @@ from datetime import datetime
 from hermes_es.api.calls import Calls, Mode, command, query
 from hermes_es.api.report import Report, when
 from hermes_es.commands import deliveries
-from hermes_es.domain.delivery import DELIVERY, Delivery, DeliveryFailed, DeliveryQueued
+from hermes_es.domain import delivery as rules
+from hermes_es.domain.delivery import DELIVERY, Delivery, DeliveryQueued
 from hermes_es.domain.errors import Invalid
 from hermes_es.store.reader import Point, Reader
 from hermes_es.store.transaction import Transaction
@@ -65,9 +66,13 @@ class Deliveries(Calls[Mode]):
     def drop(self, tx: Transaction, delivery: str) -> DeliveryReport:
         """Give up a delivery that has not gone yet."""
         id = find_by_prefix(tx, DELIVERIES, delivery, "delivery").id
-        return delivery_report(
-            tx, tx.append(DELIVERIES, id, DeliveryFailed(reason="dropped", error="dropped on request"))
-        )
+        tx.decide(DELIVERIES, id, rules.drop)
+        return delivery_report(tx, tx.need(DELIVERIES, id))
+
+    @command
+    def resend(self, tx: Transaction, delivery: str) -> DeliveryReport:
+        """Queue the text of one that has ended again, as after mending a token. Returns the new delivery."""
+        return delivery_report(tx, deliveries.resend(tx, find_by_prefix(tx, DELIVERIES, delivery, "delivery")))
 
     @query
     def list(

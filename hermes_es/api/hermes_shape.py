@@ -23,6 +23,7 @@ def hermes_job(db: Reader, job: Job) -> dict[str, Any]:
         "once": {"run_at": time(schedule.anchor)},
         "manual": {},
     }
+    display = schedule.reading if schedule.kind == "once" else schedule.text  # `in 30m` would not stay true
     error = (
         db.event(last.ended, RunFailed).error
         if last and last.ended and last.status == "failed"
@@ -38,8 +39,8 @@ def hermes_job(db: Reader, job: Job) -> dict[str, Any]:
         "script": task.script or None,
         "no_agent": task.no_agent,
         "context_from": list(task.context_from) or None,
-        "schedule": {"kind": schedule.kind, **stored[schedule.kind], "display": schedule.text},
-        "schedule_display": schedule.text,
+        "schedule": {"kind": schedule.kind, **stored[schedule.kind], "display": display},
+        "schedule_display": display,
         "repeat": {"times": job.policy.repeat or (1 if schedule.kind == "once" else None), "completed": job.fired},
         "enabled": pause is None and job.status != "completed",
         "state": job.status,

@@ -1,15 +1,18 @@
 """`hermes-es cron`: the group, and the commands that define jobs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
+from hermes_es.adapters.library import Library
+from hermes_es.api import Connection
 from hermes_es.api.jobs import JobReport
 from hermes_es.cli import cron_reports, cron_stats, options, running
 from hermes_es.cli.options import connect
 from hermes_es.cli.render import answer, details, print_json, say
+from hermes_es.domain.delivery import resolve
 from hermes_es.domain.errors import Invalid
 from hermes_es.domain.times import instant, local, show_time
 
@@ -20,7 +23,7 @@ _JOB_OPTIONS = (
     click.option("--skill", "skills", multiple=True, help="Put skills/NAME/SKILL.md before the prompt. Repeatable."),
     click.option("--script", help="Run this file from scripts/ first, and give its output to the agent."),
     click.option("--no-agent/--agent", default=None, help="Take the script's output as the result."),
-    click.option("--workdir", help="Where it runs. [default: the home; for a script, its folder]"),
+    click.option("--workdir", help="Where it runs. [default: for a command, the home; for a script, its folder]"),
     click.option(
         "--context-from", multiple=True, metavar="JOB", help="Show the agent that job's latest output. Repeatable."
     ),
@@ -73,7 +76,8 @@ def create(as_json: bool, **given: Any) -> None:
 
     SCHEDULE is "0 9 * * 1-5", "@daily", "every 2h", "every monday 9am", "weekdays at 9am", "in 30m" or an ISO time.
     """
-    _show("Created", connect().jobs.add(**_fields(given)), as_json)
+    es = connect()
+    _show(es, "Created", es.jobs.add(**_fields(given)), as_json)
 
 
 @cron_command.command()
@@ -94,7 +98,7 @@ def edit(
         changes["skills"] = [skill for skill in (*skills, *add_skill) if skill not in remove_skill]
     if not changes:
         raise click.UsageError("Say what to change.")
-    _show("Updated", es.jobs.edit(job, **changes), as_json)
+    _show(es, "Updated", es.jobs.edit(job, **changes), as_json)
 
 
 @cron_command.command()
@@ -119,7 +123,8 @@ def pause(job: str | None, everything: bool, reason: str, as_json: bool) -> None
 def resume(job: str | None, everything: bool, as_json: bool) -> None:
     """Resume a job, or the scheduler. The slots that passed meanwhile are recorded as skipped."""
     if job := _one_or_all(job, everything):
-        _show("Resumed", connect().jobs.resume(job), as_json)
+        es = connect()
+        _show(es, "Resumed", es.jobs.resume(job), as_json)
     else:
         connect().jobs.resume_all()
         answer({"paused": False}, as_json, "Resumed the scheduler. Jobs that were paused one by one stay paused.")
@@ -193,10 +198,28 @@ def _long(at: int, tz: str) -> str:
     return f"{local(at, tz):%a} {show_time(at, tz)}"
 
 
-def _show(verb: str, job: JobReport, as_json: bool) -> None:
+def _show(es: Connection, verb: str, job: JobReport, as_json: bool) -> None:
     if as_json:
         print_json(job)
         return
     say(f"{verb} {job.name} ({job.id}).")
-    times = "\n".join(_long(instant(at), job.tz) for at in connect().jobs.upcoming(job.id, 3))
+    times = "\n".join(_long(instant(at), job.tz) for at in es.jobs.upcoming(job.id, 3))
     details([("Read as", job.reading), ("State", job.state if job.state != "scheduled" else ""), ("Next", times)])
+    for lack in _lacks(es, job):
+        say(f"Note: {lack}.", err=True)
+
+
+def _lacks(es: Connection, job: JobReport) -> Iterator[str]:
+    """What would keep the job from doing its work. None is a refusal, as the service's environment may differ."""
+    library, settings = Library(es.wiring.home), es.wiring.settings
+    if job.script:
+        try:
+            library.script(job.script, job.workdir)
+        except Invalid as error:
+            yield str(error)
+    yield from (f"there is no skills/{name}/SKILL.md in the home" for name in job.skills if library.skill(name) is None)
+    targets = resolve((*job.deliver, *job.failure_deliver), job.origin, settings.delivery.home)
+    for platform in sorted({target.platform for target in targets if not settings.reaches(target.platform)}):
+        yield f"no sender is configured for {platform}; see docs/delivery.md"
+    if job.next_run_at and not es.recovery.services():
+        yield "no service is running. Jobs fire under `hermes-es serve`, or at each `hermes-es cron tick`"

@@ -59,18 +59,7 @@ def show(job: str, at: str | None, as_json: bool) -> None:
     if as_json:
         print_json(found)
         return
-    details(
-        (
-            name,
-            local_time(value, found.tz)
-            if isinstance(value, datetime)
-            else ", ".join(value)
-            if isinstance(value, tuple)
-            else value,
-        )
-        for name, value in found
-        if value and name != "position"
-    )
+    details((name, _shown(value, found.tz)) for name, value in found if value and name != "position")
 
 
 @click.command(cls=Command)
@@ -189,6 +178,12 @@ def _run_row(run: RunReport, tz: str) -> tuple[object, ...]:
 def _skip_row(skip: SkipReport, tz: str) -> tuple[object, ...]:
     extent = f": {skip.count} slots, until {local_time(skip.last, tz)}" if skip.count > 1 else ""
     return ("-", skip.job_name, "skipped", local_time(skip.first, tz), "", "", "", "", skip.reason + extent)
+
+
+def _shown(value: object, tz: str) -> object:
+    if isinstance(value, datetime):
+        return local_time(value, tz)
+    return ", ".join(value) if isinstance(value, tuple) else value
 
 
 def _schedule(job: JobReport, tz: str) -> str:

@@ -3,6 +3,7 @@
 import click
 
 from hermes_es.api import Connection
+from hermes_es.api.deliveries import DeliveryReport
 from hermes_es.cli import options
 from hermes_es.cli.options import Group, connect
 from hermes_es.cli.render import answer, local_time, print_json, table
@@ -25,10 +26,7 @@ def outbox_command(ctx: click.Context, status: str | None, limit: int, at: str |
     if as_json:
         print_json(found)
         return
-    rows = [
-        (d.id[:8], local_time(d.queued_at, tz), d.kind, d.target, d.status, d.attempts, d.error or d.text)
-        for d in found
-    ]
+    rows = [(d.id[:8], local_time(d.queued_at, tz), d.kind, d.target, d.status, d.attempts, _detail(d)) for d in found]
     table(("DELIVERY", f"QUEUED ({tz})", "KIND", "TO", "STATUS", "TRIES", "DETAIL"), rows, "The outbox is empty.")
 
 
@@ -52,6 +50,20 @@ def drop(deliveries: tuple[str, ...], everything: bool, as_json: bool) -> None:
     es = connect()
     dropped = [es.deliveries.drop(id) for id in _chosen(es, deliveries, everything)]
     answer(dropped, as_json, f"Dropped {len(dropped)}.")
+
+
+@outbox_command.command()
+@click.argument("deliveries", nargs=-1, required=True)
+@options.as_json
+def resend(deliveries: tuple[str, ...], as_json: bool) -> None:
+    """Queue the text of deliveries that failed or expired again. `serve` or the next `cron tick` sends it."""
+    es = connect()
+    queued = [es.deliveries.resend(id) for id in deliveries]
+    answer(queued, as_json, f"Queued {len(queued)} again.")
+
+
+def _detail(delivery: DeliveryReport) -> str:
+    return delivery.error if delivery.error and delivery.status != "delivered" else delivery.text
 
 
 def _chosen(es: Connection, ids: tuple[str, ...], everything: bool) -> list[str]:

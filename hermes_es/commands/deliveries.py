@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from hermes_es.domain import delivery, slots
 from hermes_es.domain.address import Address
-from hermes_es.domain.delivery import DeliveryQueued, DeliveryReleased, Kind
+from hermes_es.domain.delivery import Delivery, DeliveryQueued, Kind
+from hermes_es.domain.errors import Refused
 from hermes_es.domain.job import Job, JobTroubled, Trouble
 from hermes_es.domain.session import Session
 from hermes_es.domain.times import micros
@@ -23,7 +24,7 @@ def post(tx: Transaction, kind: Kind, targets: Iterable[Address], text: str, sub
                 work=work,
                 expires_at=_expiry(tx),
                 target=target,
-                text=text,
+                text=delivery.shorten(text, tx.settings.delivery.max_characters),
             )
             tx.open(DELIVERIES, tx.token(), queued)
 
@@ -59,7 +60,18 @@ def alert(tx: Transaction, job: Job, trouble: Trouble | None, detail: str = "", 
 
 
 def release(tx: Transaction, id: str) -> None:
-    tx.append(DELIVERIES, tx.need(DELIVERIES, id).id, DeliveryReleased(expires_at=_expiry(tx)))
+    tx.decide(DELIVERIES, id, delivery.release, _expiry(tx))
+
+
+def resend(tx: Transaction, ended: Delivery) -> Delivery:
+    """An end is final, so the text goes again as a new delivery, at the back of its chat's line."""
+    if ended.status in delivery.UNSENT:
+        raise Refused(f"delivery {ended.id} is still {ended.status}")
+    queued = tx.event(ended.opened, DeliveryQueued)
+    if queued.target is None:
+        raise Refused(f"the text of delivery {ended.id} has been erased")
+    with tx.because(ended.changed):
+        return tx.open(DELIVERIES, tx.token(), queued.model_copy(update={"expires_at": _expiry(tx)}))
 
 
 def _expiry(tx: Transaction) -> int:

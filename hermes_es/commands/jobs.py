@@ -10,7 +10,7 @@ from hermes_es.domain.job import Job, JobCreated, JobEdited, JobPaused
 from hermes_es.domain.jobspec import Entry, JobSpec
 from hermes_es.domain.machine import derive_id
 from hermes_es.domain.run import slot_run_id
-from hermes_es.domain.schedule import Schedule, read_schedule
+from hermes_es.domain.schedule import Schedule, cron, read_schedule
 from hermes_es.store.transaction import Transaction
 from projections import schedule as view
 from projections.ledger import RUNS
@@ -20,7 +20,7 @@ from projections.schedule import CONTROLS, JOBS
 def create(tx: Transaction, spec: JobSpec) -> Job:
     """Add a job. One that was removed comes back under its id, with its history."""
     earlier = view.by_id(tx, spec.id) if spec.id else None
-    if earlier and earlier.status != "removed":
+    if earlier and earlier.status not in ("removed", "forgotten"):
         raise Refused(f"there is already a job {spec.id!r}; edit it, or use another id")
     job = _create(tx, earlier, Entry(spec=spec), "")
     _check_count(tx)
@@ -53,13 +53,15 @@ def load_entry(tx: Transaction, job: Job | None, entry: Entry) -> str:
     digest = derive_id(entry.spec.model_dump_json(exclude_defaults=True), read, entry.paused)
     if job and job.entry == digest:
         return "unchanged"
-    fresh = job is None or job.status == "removed"
+    before, fresh = job, job is None or job.status in ("removed", "forgotten")
     job = _edit(tx, job, entry, digest) if job and not fresh else _create(tx, job, entry, digest)
     if entry.paused and job.status in ("scheduled", "held"):
         tx.decide(JOBS, job.id, slots.pause, entry.paused_reason, by_file=True)
     elif not entry.paused and job.status == "paused" and job.paused and tx.event(job.paused, JobPaused).by_file:
         resume(tx, job)
-    return "created" if fresh else "updated"
+    if before is None or fresh:
+        return "created"
+    return "unchanged" if _essence(before) == _essence(tx.need(JOBS, job.id)) else "updated"
 
 
 def resume(tx: Transaction, job: Job) -> Job:
@@ -90,7 +92,7 @@ def resume_all(tx: Transaction) -> None:
 
 
 def _create(tx: Transaction, earlier: Job | None, entry: Entry, digest: str) -> Job:
-    stream = earlier.id if earlier else _new_stream(tx)
+    stream = earlier.id if earlier and earlier.status == "removed" else _new_stream(tx)
     schedule = entry.schedule or _read(tx, entry.spec)
     policy, task = _named(tx, entry.spec, stream).split()
     used_up = entry.fired >= (policy.repeat or entry.fired + 1) or (schedule.kind == "once" and entry.fired)
@@ -102,21 +104,16 @@ def _create(tx: Transaction, earlier: Job | None, entry: Entry, digest: str) -> 
 
 def _edit(tx: Transaction, job: Job, entry: Entry, digest: str, *, reread: bool = False) -> Job:
     policy, task = _named(tx, entry.spec, job.id).split()
-    schedule = job.schedule
-    if reread or (entry.spec.schedule.split(), entry.spec.tz or schedule.tz) != (schedule.text.split(), schedule.tz):
-        schedule = entry.schedule or _read(tx, entry.spec)
-    elif entry.schedule and not entry.schedule.every:
-        schedule = entry.schedule
-    if schedule.every and schedule.every == job.schedule.every:
-        schedule = schedule.model_copy(update={"anchor": job.schedule.anchor})  # the same interval keeps its phase
+    schedule = _edited_schedule(tx, job.schedule, entry, reread)
     old, new = JobSpec.fields_of(job.schedule, job.policy, job.task), JobSpec.fields_of(schedule, policy, task)
     edits = {field: (old[field], value) for field, value in new.items() if value != old[field]}
     if not edits and schedule == job.schedule and digest == job.entry:
         return job
-    fired = 0 if schedule.kind == "once" and schedule != job.schedule else job.fired
+    moved = not schedule.agrees_with(job.schedule)
+    fired = 0 if moved and "once" in (schedule.kind, job.schedule.kind) else job.fired
     used_up = policy.repeat is not None and fired >= policy.repeat
     next_at = job.next_at
-    if used_up or schedule != job.schedule or (next_at is None and schedule.kind != "once"):
+    if used_up or moved or (next_at is None and schedule.kind != "once"):
         if job.status != "error":
             tx.decide(JOBS, job.id, slots.skip, tx.now, "paused" if job.paused else "edited")
         next_at = None if used_up else schedule.after(tx.now)
@@ -127,6 +124,26 @@ def _edit(tx: Transaction, job: Job, entry: Entry, digest: str, *, reread: bool 
     )
     tx.append(JOBS, job.id, edited)
     return _settled(tx, job.id)
+
+
+def _edited_schedule(tx: Transaction, old: Schedule, entry: Entry, reread: bool) -> Schedule:
+    spec = entry.spec
+    if entry.schedule:
+        new = old if entry.schedule.agrees_with(old) else entry.schedule
+    elif reread or spec.schedule.split() != old.text.split():
+        new = _read(tx, spec.model_copy(update={"tz": spec.tz or old.tz}))
+    elif (spec.tz or old.tz) == old.tz:
+        new = old
+    elif old.kind == "cron":  # not read as typed, because it may have Hermes's six fields
+        new = cron(old.text, spec.tz or old.tz, old.expression)
+    else:
+        new = _read(tx, spec)
+    same_interval = new.every and new.every == old.every
+    return new.model_copy(update={"anchor": old.anchor}) if same_interval else new  # it keeps its phase
+
+
+def _essence(job: Job) -> tuple[object, ...]:
+    return job.schedule, job.policy, job.task, job.paused
 
 
 def _read(tx: Transaction, spec: JobSpec) -> Schedule:

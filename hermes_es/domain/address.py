@@ -94,7 +94,7 @@ def read_target(text: str) -> Address:
     platform, colon, chat = (part.strip() for part in text.partition(":"))
     platform = platform.lower()
     if not re.fullmatch(r"[a-z][a-z0-9_-]{0,63}", platform) or (
-        colon and not re.fullmatch(r"[^\x00-\x1f\x7f]{1,512}", chat)
+        colon and not re.fullmatch(r"[^\x00-\x1f\x7f\ud800-\udfff]{1,512}", chat)
     ):
         raise Invalid(f"cannot read the delivery target {text[:80]!r}; use local, origin, PLATFORM or PLATFORM:CHAT")
     if platform in _THREADED and (threaded := re.fullmatch(_THREADED[platform], chat)):

@@ -17,9 +17,17 @@ from hermes_es.domain.errors import Invalid
 from hermes_es.domain.times import DAY, END_OF_TIME, SECOND, instant, utc, zone
 
 _RANGES = (range(60), range(24), range(1, 32), range(1, 13), range(7), range(60), range(1970, 2100))
-_NAMES = "jan feb mar apr may jun jul aug sep oct nov dec sun mon tue wed thu fri sat".replace(" ", "|")
-_FIELD = re.compile(rf"(?:[0-9*,/-]|{_NAMES})+")
-_EQUAL_ENDS = re.compile(r"\b0*(\w+)-0*\1\b(?:/0*[1-9][0-9]*)?")
+_LABELS = ("minute", "hour", "day of the month", "month", "day of the week", "second", "year")
+_WEEKDAY = 4
+_NAMES = ("jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", "sun|mon|tue|wed|thu|fri|sat")
+_NUMBERS = {
+    name: str(number)
+    for names, first in zip(_NAMES, (1, 0), strict=True)
+    for number, name in enumerate(names.split("|"), first)
+}
+_FIELD = re.compile(rf"(?:[0-9*,/-]|{'|'.join(_NAMES)})+")
+_RANGE = re.compile(r"(\w{1,9})-(\w{1,9})(?:/0*[1-9][0-9]*)?")
+_FIRST_DAY, _LAST_DAY = date(1969, 12, 1).toordinal(), utc(END_OF_TIME).toordinal() - 2
 _SEARCH_DAYS = 366 * 9  # 29 February can be eight years away
 _EXACT_DAYS = 3660
 
@@ -62,10 +70,7 @@ class Cron:
         """Each matching day's slots as a base and offsets, starting a day early so that no edge is missed."""
         first = utc(at).astimezone(self.tz).toordinal() - step
         for ordinal in range(first, first + step * (limit or (_SEARCH_DAYS if self.years is None else 48_000)), step):
-            day = date.fromordinal(ordinal)
-            if day.year >= utc(END_OF_TIME).year:
-                return
-            if self._matches(day):
+            if _FIRST_DAY <= ordinal <= _LAST_DAY and self._matches(day := date.fromordinal(ordinal)):
                 yield _slots(self, day)
 
     def _matches(self, day: date) -> bool:
@@ -103,29 +108,14 @@ def _readings(cron: Cron, wall: datetime) -> list[int]:
 @lru_cache(maxsize=4096)
 def read_cron(expression: str, tz: str) -> Cron:
     """Five fields, or Hermes's six and seven: seconds, then the year."""
-    from croniter import CroniterError, croniter  # commands that only read need not load it
-
     fields = expression.lower().split()
     if len(fields) not in (5, 6, 7):
         raise Invalid(f"the cron expression {expression[:80]!r} has {len(fields)} fields, not five")
-    for field in fields:
-        if not _FIELD.fullmatch(field):
-            raise Invalid(f"the cron field {field!r} may hold only numbers, month and day names, and * , - /")
-    try:
-        # croniter takes 9-9 for the whole cycle.
-        plain = [_EQUAL_ENDS.sub(r"\1", field) for field in fields]
-        expanded = croniter.expand(" ".join(plain))[0]
-    except (CroniterError, ValueError) as error:
-        raise Invalid(f"bad cron expression {expression!r}: {error}") from None
-    values = [
-        sorted(every if "*" in chosen else map(int, chosen)) for chosen, every in zip(expanded, _RANGES, strict=False)
-    ]
-    minutes, hours, days, months, weekdays, seconds, *_ = [*values, [0]]
+    values = [_read_field(field, place) for place, field in enumerate(fields)]
+    minutes, hours, days, months, weekdays, seconds, *_ = [*values, (0,)]
     cron = Cron(
         tz=zone(tz),
-        times=[
-            (hour * 3600 + minute * 60 + second) * SECOND for hour in hours for minute in minutes for second in seconds
-        ],
+        times=_times(hours, minutes, seconds),
         days=frozenset(days),
         months=frozenset(months),
         weekdays=frozenset(weekday % 7 for weekday in weekdays),
@@ -136,3 +126,36 @@ def read_cron(expression: str, tz: str) -> Cron:
     if not list(islice(cron._days(DAY, 1), 1)):
         raise Invalid(f"the cron expression {expression!r} names a date that never comes")
     return cron
+
+
+@lru_cache(maxsize=4096)
+def _read_field(field: str, place: int) -> tuple[int, ...]:
+    from croniter import CroniterError, croniter  # commands that only read need not load it
+
+    every = _RANGES[place]
+    if not _FIELD.fullmatch(field):
+        raise Invalid(f"the cron field {field[:80]!r} may hold only numbers, month and day names, and * , - /")
+    alone = ["*"] * len(_RANGES)
+    try:
+        alone[place] = ",".join(_without_equal_ends(item, place) for item in field.split(","))
+        chosen = croniter.expand(" ".join(alone))[0][place]
+    except (CroniterError, ValueError):
+        raise Invalid(
+            f"cannot read {field[:80]!r} as the {_LABELS[place]}: it takes {every[0]} to {every[-1]}, "
+            "in lists (1,3), ranges (1-5) and steps (*/2)"
+        ) from None
+    return tuple(sorted(every if "*" in chosen else map(int, chosen)))
+
+
+def _without_equal_ends(item: str, place: int) -> str:
+    """croniter takes `9-9` for the whole cycle, and so too `jan-1` and `7-0`. `0-7` really is the whole week."""
+    if ends := _RANGE.fullmatch(item):
+        first, last = (int(_NUMBERS.get(end, end)) for end in ends.groups())
+        if first == last or (place, first, last) == (_WEEKDAY, 7, 0):
+            return ends[1]
+    return item
+
+
+@lru_cache(maxsize=256)
+def _times(hours: tuple[int, ...], minutes: tuple[int, ...], seconds: tuple[int, ...]) -> Sequence[int]:
+    return [(hour * 3600 + minute * 60 + second) * SECOND for hour in hours for minute in minutes for second in seconds]

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from hermes_es.domain.address import Address, read_target
+from hermes_es.domain.errors import Refused
 from hermes_es.domain.machine import NEW, Changes, Event, Machine, Record, Value, to
 from hermes_es.domain.times import micros
 
@@ -16,6 +17,7 @@ Kind = Literal["result", "alert", "reply", "notice"]
 UNSENT = ("pending", "sending", "held")
 READ_BACK = ("local", "cli", "api", "api_server")
 """Platforms whose users fetch their text. Nothing is sent to them."""
+_DOUBT: Changes = {"uncertain": True, "in_doubt": True}
 _SILENCE = re.compile(r"\s*(\[silent\]|silent|no_reply|no\s+reply)\s*", re.IGNORECASE)
 
 
@@ -40,7 +42,12 @@ class Delivery(NamedTuple):
     finished_at: int | None = None
     attempts: int = 0
     parts_sent: int = 0
+    failures: int = 0
+    """Since a part last got through. The back-off grows with these."""
     uncertain: bool = False
+    """Some part may have arrived without anyone knowing."""
+    in_doubt: bool = False
+    """That is so of the next part, which therefore carries the mark."""
     reason: str | None = None
     error: int | None = None
     """The position of the latest event that carries an error."""
@@ -93,7 +100,7 @@ class DeliveryPartSent(Event):
     parts_sent: int
 
     def changes(self, delivery: Delivery, record: Record) -> Changes:
-        return {"parts_sent": self.parts_sent}
+        return {"parts_sent": self.parts_sent, "failures": 0, "in_doubt": False}
 
 
 class DeliveryDeferred(Event):
@@ -104,7 +111,8 @@ class DeliveryDeferred(Event):
     error: str = ""
 
     def changes(self, delivery: Delivery, record: Record) -> Changes:
-        return {"due_at": self.retry_at, "uncertain": delivery.uncertain or self.uncertain, "error": record.position}
+        doubt = _DOUBT if self.uncertain else {}
+        return {"due_at": self.retry_at, "failures": delivery.failures + 1, "error": record.position, **doubt}
 
 
 class DeliveryHeld(Event):
@@ -113,7 +121,7 @@ class DeliveryHeld(Event):
     topic = "delivery.held"
 
     def changes(self, delivery: Delivery, record: Record) -> Changes:
-        return {"uncertain": True}
+        return _DOUBT
 
 
 class DeliveryReleased(Event):
@@ -181,17 +189,38 @@ def attempt(delivery: Delivery, node: str, now: int) -> list[Event]:
 def fail(delivery: Delivery, failure: SendFailure, now: int, backoff: float, max_backoff: float) -> list[Event]:
     if failure.permanent:
         return [DeliveryFailed(reason="rejected", error=failure.error)]
-    if failure.uncertain and delivery.uncertain:
+    if failure.uncertain and delivery.in_doubt:
         return [
             DeliveryFailed(reason="uncertain", error=f"{failure.error}; it may have arrived, so it is not sent again")
         ]
-    wait = max(min(backoff * 2 ** min(delivery.attempts - 1, 30), max_backoff), failure.retry_after or 0)
+    wait = max(min(backoff * 2 ** min(delivery.failures, 30), max_backoff), failure.retry_after or 0)
     retry_at = min(now + micros(min(wait, 1e9)), delivery.expires_at)
     return [DeliveryDeferred(retry_at=retry_at, uncertain=failure.uncertain, error=failure.error)]
 
 
 def interrupt(delivery: Delivery, now: int) -> list[Event]:
     return fail(delivery, SendFailure(error="the sender stopped in mid-send", uncertain=True), now, 0, 0)
+
+
+def release(delivery: Delivery, expires_at: int) -> list[Event]:
+    if delivery.status != "held":
+        raise Refused(f"delivery {delivery.id} is {delivery.status}, and only a held one can be released")
+    return [DeliveryReleased(expires_at=expires_at)]
+
+
+def drop(delivery: Delivery) -> list[Event]:
+    if delivery.status not in UNSENT:
+        raise Refused(f"delivery {delivery.id} has already ended as {delivery.status}")
+    return [DeliveryFailed(reason="dropped", error="dropped on request")]
+
+
+def shorten(text: str, most: int) -> str:
+    """The head and the tail, where a report's summary and a program's error are."""
+    if len(text) <= most:
+        return text
+    half = most // 2
+    note = f"[{len(text) - 2 * half} characters are left out here (delivery.max_characters). The store has them all.]"
+    return f"{text[:half]}\n{note}\n{text[-half:]}"
 
 
 def is_silent(text: str) -> bool:

@@ -18,7 +18,7 @@ Argument = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=10
 def _listed(value: object) -> object:
     """One string of comma-separated names stands for the list of them."""
     if isinstance(value, str):
-        return [item.strip() for item in value.split(",") if item.strip()]
+        return [item.strip() for item in value.split(",")]
     return () if value is None else value
 
 
@@ -28,9 +28,11 @@ def _targets(targets: tuple[str, ...]) -> tuple[str, ...]:
     return targets
 
 
-Names = Annotated[
-    tuple[Label, ...], BeforeValidator(_listed), AfterValidator(lambda names: tuple(dict.fromkeys(names)))
-]
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name.strip() for name in names if name.strip()))
+
+
+Names = Annotated[tuple[Label, ...], BeforeValidator(_listed), AfterValidator(_distinct)]
 Targets = Annotated[Names, AfterValidator(_targets)]
 
 
@@ -111,6 +113,6 @@ class Entry(Value):
     schedule: Schedule | None = None
     """Given where the file holds a schedule that was already read, which keeps its meaning."""
     next_at: int | None = None
-    fired: int = 0
+    fired: Annotated[int, Field(ge=0, le=10**12)] = 0
     paused: bool = False
     paused_reason: str = ""

@@ -9,6 +9,7 @@ from hermes_es.domain.machine import Value
 from hermes_es.domain.times import END_OF_TIME, SECOND, read_duration, read_timestamp, show_duration, show_time, zone
 
 PAST_GRACE = 120 * SECOND
+MOST_CHARACTERS = 500
 FORMS = "0 9 * * 1-5, @daily, every 2h, every monday 9am, weekdays at 9am, in 30m, 2030-06-01T09:00"
 _MACROS = {
     "@hourly": "0 * * * *",
@@ -85,6 +86,11 @@ class Schedule(Value):
             first = self.after(first)
         return slots
 
+    def agrees_with(self, other: "Schedule") -> bool:
+        """Whether the two differ only in how they were written, and in an interval's phase."""
+        ignored = {"text", "anchor"} if self.every else {"text"}
+        return self.model_dump(exclude=ignored) == other.model_dump(exclude=ignored)
+
     @property
     def reading(self) -> str:
         """How the text was understood."""
@@ -100,8 +106,8 @@ def read_schedule(text: str, tz: str, now: int) -> Schedule:
     zone(tz)
     text = " ".join(text.split())
     words = text.lower()
-    if len(text) > 500:
-        raise Invalid("a schedule is at most 500 characters long")
+    if len(text) > MOST_CHARACTERS:
+        raise Invalid(f"a schedule is at most {MOST_CHARACTERS} characters long")
     if words == "manual":
         return Schedule(kind="manual", text=text, tz=tz)
     if words.startswith("every "):
@@ -124,12 +130,14 @@ def read_schedule(text: str, tz: str, now: int) -> Schedule:
 
 
 def cron(text: str, tz: str, expression: str) -> Schedule:
+    if len(expression) > MOST_CHARACTERS:
+        raise Invalid(f"a cron expression is at most {MOST_CHARACTERS} characters long")
     read_cron(expression, tz)
     return Schedule(kind="cron", text=text, tz=tz, expression=expression)
 
 
 def interval(text: str, tz: str, every: int, anchor: int) -> Schedule:
-    if every < SECOND or anchor >= END_OF_TIME:
+    if not SECOND <= every < END_OF_TIME or anchor >= END_OF_TIME:
         raise Invalid(f"the interval in {text!r} must be at least a second, and end before the year 9999")
     return Schedule(kind="interval", text=text, tz=tz, every=every, anchor=anchor)
 

@@ -50,7 +50,10 @@ def tick(job: Job, now: int, *, busy: bool, room: bool, source: Source = "schedu
         return skip(job, now, "overlap")
     newest = _newest(job, now)
     if policy.catch_up == "all" and (blocked or newest != job.next_at):
-        return _defer(job, now, MAX_WAITING, "overlap" if newest == job.next_at else "catch_up")
+        events = _defer(job, now, MAX_WAITING, "overlap" if newest == job.next_at else "catch_up")
+        if room and not blocked and isinstance(deferred := events[-1], JobDeferred):
+            events.append(JobFired(slot=deferred.slots[0], source=deferred.source, owed=True))
+        return events
     if blocked:
         return _defer(job, now, 1, "overlap")
     if not room:
@@ -117,6 +120,8 @@ def settle(job: Job) -> list[Event]:
 
 
 def pause(job: Job, note: str = "", by_file: bool = False) -> list[Event]:
+    if job.status in ("completed", "error"):
+        raise Refused(f"job {job.ref} has no next run, so there is nothing to pause")
     return [] if job.paused else [JobPaused(note=note, by_file=by_file)]
 
 
@@ -128,6 +133,8 @@ def resume(job: Job, now: int) -> list[Event]:
         return []
     if job.status == "held":
         raise Refused(f"job {job.ref} is mirrored from Hermes; `import hermes --activate` hands it over")
+    if job.status == "completed":
+        raise Refused(f"job {job.ref} is completed; `cron edit` can give it a new schedule or a higher --repeat")
     skipped = skip_recurring(job, now, "paused")
     return [*skipped, JobResumed(next_at=job.schedule.after(now) if skipped else job.next_at)]
 
@@ -145,6 +152,8 @@ def backfill_slots(job: Job, first: int, last: int, now: int) -> list[int]:
     """The past slots in a range. The scheduler keeps those that it has not reached yet."""
     if first > last:
         raise Invalid("the backfill ends before it begins")
+    if job.status in ("held", "error"):
+        raise Refused(f"job {job.ref} cannot be backfilled while its state is {job.status}")
     last = min(last, now, now if job.next_at is None else job.next_at - 1)
     count = job.schedule.count(first - 1, last) if first <= last else 0
     if count + len(job.owed) > MAX_OWED:

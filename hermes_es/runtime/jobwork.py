@@ -46,7 +46,7 @@ async def perform(context: Context, work: Work, assignment: Assignment) -> Outco
         session_id=f"cron_{job.ref}_{local(run.claimed_at, job.schedule.tz):%Y%m%d_%H%M%S}_{run.id[:8]}",
         message=_prompt(context, assignment, script),
         model=task.model,
-        workdir=task.workdir or None,
+        workdir=context.library.folder(task.workdir) if task.workdir else None,
     )
     outcome = await context.agent(request, work)
     if not outcome.reason and not outcome.output.strip():
@@ -66,7 +66,7 @@ def gate_is_closed(output: str) -> bool:
 async def _run_script(context: Context, work: Work, job: Job) -> Outcome:
     task = job.task
     if task.command:
-        launch = Launch(["/bin/sh", "-c", task.command], cwd=task.workdir or str(context.library.home))
+        launch = Launch(["/bin/sh", "-c", task.command], cwd=context.library.folder(task.workdir))
     else:
         try:
             launch = context.library.script(task.script, task.workdir)

@@ -22,12 +22,8 @@ class Outbox(Dispatcher[tuple[Delivery, DeliveryQueued]]):
         heads = outbox.heads(tx)
         owned = [head.id for head in heads if head.status == "sending" and head.node == node]
         expired = False
-        # A passing command may lack a token that the service has in its environment.
-        last_resort = self.context.node.role == "serve" or not any(
-            other.role == "serve" for other in recovery.live_nodes(tx)
-        )
         for head in heads if self.taking else ():
-            if head.platform not in self.context.senders and not last_resort:
+            if head.platform not in self.context.senders and self._is_for_another(tx, head):
                 continue
             # One whose last attempt is still winding down here waits, or its task would be taken for the new one's.
             if (
@@ -40,6 +36,12 @@ class Outbox(Dispatcher[tuple[Delivery, DeliveryQueued]]):
                 else:
                     expired = True
         return Plan(owned, min((head.due_at for head in heads if head.due_at > tx.now), default=None), again=expired)
+
+    def _is_for_another(self, tx: Transaction, delivery: Delivery) -> bool:
+        """A passing command may lack a token that the service, running or between two lives, has in its environment."""
+        if self.context.node.role == "serve" or tx.now >= delivery.expires_at:
+            return False
+        return delivery.attempts > 0 or any(other.role == "serve" for other in recovery.live_nodes(tx))
 
     def prepare(self, tx: Transaction, id: str) -> tuple[Delivery, DeliveryQueued]:
         delivery = tx.need(DELIVERIES, id)
@@ -64,7 +66,7 @@ class Outbox(Dispatcher[tuple[Delivery, DeliveryQueued]]):
             )
         parts = sender.split(queued.text)
         for index in range(delivery.parts_sent, len(parts)):
-            mark = f"{DUPLICATE}\n" if delivery.uncertain and index == delivery.parts_sent else ""
+            mark = f"{DUPLICATE}\n" if delivery.in_doubt and index == delivery.parts_sent else ""
             if failure := await sender.send(queued.target, mark + parts[index], f"{delivery.id}-{index}"):
                 return failure
             if index + 1 < len(parts) and not await self.context.persist(partial(_advance, delivery, index + 1)):

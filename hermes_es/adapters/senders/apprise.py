@@ -1,0 +1,34 @@
+"""Apprise, which reaches mail, push services and a hundred others, each by a URL."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pydantic import SecretStr
+
+from hermes_es.domain.address import Address
+from hermes_es.domain.delivery import SendFailure
+
+
+@dataclass(frozen=True)
+class AppriseSender:
+    urls: Mapping[str, SecretStr]
+
+    def split(self, text: str) -> list[str]:
+        return [text]  # Apprise knows each service's limit
+
+    async def send(self, target: Address, text: str, key: str) -> SendFailure | None:
+        return await asyncio.to_thread(self._notify, target.chat_id or "default", text)
+
+    def _notify(self, name: str, text: str) -> SendFailure | None:
+        try:
+            import apprise
+        except ImportError:
+            return SendFailure(error="Apprise is not installed; install hermes-es[apprise]")
+        service = apprise.Apprise.instantiate(self.urls[name].get_secret_value()) if name in self.urls else None
+        if service is None:
+            return SendFailure(error=f"the setting apprise.{name} is missing, or is no Apprise URL", permanent=True)
+        service.overflow_mode = apprise.OverflowMode.SPLIT
+        if apprise.Apprise(service).notify(text, body_format=apprise.NotifyFormat.TEXT):
+            return None
+        return SendFailure(error=f"Apprise could not notify {name}; its reason is in the service's log")
