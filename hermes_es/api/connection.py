@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self
 from hermes_es.api.calls import Awaited, Blocking, BlockingDoor, Door, Mode
 from hermes_es.api.deliveries import Deliveries
 from hermes_es.api.events import Events
+from hermes_es.api.history import History
 from hermes_es.api.jobs import Jobs
 from hermes_es.api.queue import Queue, Turns
 from hermes_es.api.recovery import Recovery
@@ -33,6 +34,7 @@ class Api(Generic[Mode]):
         self.deliveries: Deliveries[Mode] = Deliveries(wiring, door)
         self.recovery: Recovery[Mode] = Recovery(wiring, door)
         self.events: Events[Mode] = Events(wiring, door)
+        self.history: History[Mode] = History(wiring, door)
 
 
 class Connection(Api[Blocking]):

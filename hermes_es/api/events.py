@@ -1,34 +1,25 @@
 """`es.events`: the log itself."""
 
 import builtins
-from datetime import datetime
+import time
+from collections.abc import Iterator
 from itertools import chain, islice
-from typing import Any
+from typing import TYPE_CHECKING, Unpack
 
 from hermes_es.api.calls import Calls, Mode, procedure, query
-from hermes_es.api.report import Report, when
-from hermes_es.domain.machine import Record
+from hermes_es.domain.errors import Invalid
+from hermes_es.history import search
+from hermes_es.history.reports import EventReport, event_report, event_reports
+from hermes_es.history.search import Filters, Search
 from hermes_es.store import log
 from hermes_es.store.reader import Point, Reader
 from hermes_es.store.rebuild import Progress
 
+if TYPE_CHECKING:
+    from hermes_es.history.verify import Verification
 
-class EventReport(Report):
-    position: int
-    stream: str
-    version: int
-    type: str
-    at: datetime
-    actor: str
-    command: int
-    cause: int | None
-    data: dict[str, Any]
-
-
-def event_report(record: Record) -> EventReport:
-    *envelope, event = record
-    fields = {**dict(zip(Record._fields, envelope, strict=False)), "at": when(record.at)}
-    return EventReport.model_validate({**fields, "type": event.topic, "data": event.model_dump(mode="json")})
+__all__ = ["EventReport", "Events", "event_report"]
+_FOLLOW_SECONDS = 0.1
 
 
 class Events(Calls[Mode]):
@@ -42,10 +33,46 @@ class Events(Calls[Mode]):
         """Rebuild every view from the log. Other processes go on working meanwhile."""
         return self._wiring.store.rebuild(progress)
 
-    @query
+    @procedure
+    def verify(self, *, head: str | None = None, progress: Progress | None = None) -> "Verification":
+        """Check the whole store. With a `head` from an earlier check, the log must still pass through it."""
+        from hermes_es.history.verify import verify
+
+        return verify(self._wiring.store.database, head, progress)
+
+    @procedure
     def list(
-        self, db: Reader, *, after: int = 0, limit: int | None = None, at: Point = None
+        self, *, newest_first: bool = False, limit: int | None = None, **filters: Unpack[Filters]
     ) -> builtins.list[EventReport]:
-        """Oldest first."""
-        pages = log.pages(self._wiring.store.database, after, db.at(at).position, log.WITH_TEXT)
-        return [event_report(record) for record in islice(chain.from_iterable(pages), limit)]
+        """Oldest first. The filters are job, run or session; type, actor; since, until; after, before; and at."""
+        return builtins.list(self.each(newest_first=newest_first, limit=limit, **filters))
+
+    def each(
+        self, *, newest_first: bool = False, limit: int | None = None, **filters: Unpack[Filters]
+    ) -> Iterator[EventReport]:
+        """As `list`, in bounded memory. It blocks, on either kind of connection."""
+        if limit is not None and limit < 0:
+            raise Invalid("a limit cannot be negative")
+        found = self._read(lambda db: search.resolve(db, **filters))
+        return islice(self._reports(found, newest_first, limit), None if limit is None else min(limit, 2**62))
+
+    def follow(self, *, last: int | None = None, **filters: Unpack[Filters]) -> Iterator[EventReport]:
+        """As `each`, or only its `last` few, and then each new event as it is committed. It blocks, and never ends."""
+        if any(filters.get(end) is not None for end in ("until", "before", "at")):
+            raise Invalid("following the log has no end, so it takes no until, before or at")
+        found = self._read(lambda db: search.resolve(db, **filters))
+        if last is None:
+            yield from self._reports(found)
+        else:
+            yield from reversed(builtins.list(islice(self._reports(found, True, last), last)))
+        while True:
+            time.sleep(_FOLLOW_SECONDS)
+            head = self._read(lambda db: db.position)
+            found = found._replace(after=max(found.until, filters.get("after") or 0), until=head)
+            yield from self._reports(found)
+
+    def _reports(self, found: Search, newest_first: bool = False, limit: int | None = None) -> Iterator[EventReport]:
+        read, size = self._wiring.store.read, min(limit or search.PAGE, search.PAGE)
+        return chain.from_iterable(
+            search.pages(read, found, event_reports, log.WITH_TEXT, newest_first=newest_first, size=size)
+        )

@@ -34,7 +34,25 @@ class SchedulerResumed(Event):
         return {"paused_at": None}
 
 
-_NOTES: tuple[type[Event], ...] = ()
+class TextErased(Event):
+    """The private fields of these events were deleted on request. Text that is gone without this is damage."""
+
+    topic = "store.erased"
+    positions: tuple[int, ...]
+    subject: str | None = None
+    """The stream of the job or session that was forgotten."""
+    before: int | None = None
+
+
+class StoreRestored(Event):
+    """The log was put back to this position from a backup. What happened after that backup was made is not in it."""
+
+    topic = "store.restored"
+    position: int
+    hash: str
+
+
+_NOTES: tuple[type[Event], ...] = (TextErased, StoreRestored)
 CONTROL = Machine(
     "scheduler",
     Control,

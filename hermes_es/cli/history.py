@@ -1,0 +1,163 @@
+"""The commands that read the log and check it."""
+
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from hermes_es.cli import options
+from hermes_es.cli.options import Command, Function, connect, given_home
+from hermes_es.cli.render import answer, local_time, plain, print_json, progress_bar, say
+from hermes_es.history.lines import counted, from_difference, quote
+from hermes_es.history.reports import EventReport
+
+if TYPE_CHECKING:
+    from hermes_es.history.diff import Change
+
+_FILTERS = {
+    "job": {"help": "Only this job, with its runs and deliveries."},
+    "run": {"help": "Only this run, with its deliveries."},
+    "session": {"metavar": "KEY", "help": "Only this conversation, with its deliveries."},
+    "type": {"multiple": True, "help": "Such as run.unknown, run or '*.failed'. It may be repeated."},
+    "actor": {"help": "Only what this actor wrote, such as cli or serve."},
+    "since": {"metavar": "TIME", "help": 'From this time on: "2h ago", "2027-01-02 05:02".'},
+    "until": {"metavar": "TIME", "help": "Up to this time."},
+    "after": {"type": click.IntRange(min=0), "metavar": "POSITION", "help": "Only after this position."},
+    "before": {"type": click.IntRange(min=0), "metavar": "POSITION", "help": "Only before this position."},
+}
+
+
+def filters(*names: str) -> Callable[[Function], Function]:
+    """These of the log's filters, or all."""
+
+    def add(command: Function) -> Function:
+        for name in reversed(names or list(_FILTERS)):
+            settings: Any = _FILTERS[name]
+            command = click.option(f"--{name}", **settings)(command)
+        return command
+
+    return add
+
+
+@click.command("log", cls=Command)
+@filters()
+@click.option(
+    "--limit", "-n", type=click.IntRange(min=0), help="Only the last so many; with --after, the next so many."
+)
+@click.option("--reverse", "-r", is_flag=True, help="Newest first.")
+@click.option("--follow", "-f", is_flag=True, help="Go on printing events as they come.")
+@options.at
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+def log_command(limit: int | None, reverse: bool, follow: bool, as_json: bool, **wanted: Any) -> None:
+    """Print the events, oldest first."""
+    if follow and reverse:
+        raise click.UsageError("--follow prints the oldest first, so it does not go with --reverse.")
+    es = connect()
+    events: Iterable[EventReport]
+    if follow:
+        events = es.events.follow(last=limit, **wanted)
+    else:
+        if limit and not reverse and wanted["after"] is None:
+            for event in es.events.each(newest_first=True, limit=limit, **wanted):
+                wanted["after"] = event.position - 1
+        events = es.events.each(newest_first=reverse, limit=limit, **wanted)
+    with suppress(*[KeyboardInterrupt] * follow):
+        for event in events:
+            line = event.model_dump_json() if as_json else _line(event, es.wiring.settings.tz)
+            sys.stdout.buffer.write(line.encode() + b"\n")
+            if follow:
+                sys.stdout.buffer.flush()
+
+
+@click.command("why", cls=Command)
+@click.argument("id")
+@click.option("--slot", metavar="TIME", help='What became of a job\'s slot: "03:00", "yesterday 03:00".')
+@options.at
+@options.as_json
+def why_command(id: str, slot: str | None, at: str | None, as_json: bool) -> None:
+    """Explain a run, a job, a session or a message, with the recorded evidence."""
+    es = connect()
+    found, tz = es.history.why(id, slot=slot, at=at), es.wiring.settings.tz
+    steps = [f"{step.position:>7}  {local_time(step.at, tz)}  {step.text}" for step in found.steps]
+    answer(found, as_json, "\n".join([found.answer, "", *steps]))
+
+
+@click.command("diff", cls=Command)
+@click.argument("a")
+@click.argument("b", required=False)
+@click.option("--step", is_flag=True, help="Show each event after A up to B, with what it alone changed.")
+@options.limit(1000)
+@options.as_json
+def diff_command(a: str, b: str | None, step: bool, limit: int, as_json: bool) -> None:
+    """Show what changed in all views from A to B. Each is a position or a time; B is now unless given."""
+    es = connect()
+    tz = es.wiring.settings.tz
+    if step:
+        ends = [(point, es.events.head(at=point)) for point in (a, b)]
+        first, last = sorted(int(point) if point and point.isdecimal() else whole for point, whole in ends)
+        steps = [es.history.step(position) for position in range(first + 1, min(last, first + limit) + 1)]
+        result: object = steps
+        lines = [line for one in steps for line in (_line(one.event, tz), *_changes(one.changes, tz, " " * 9))]
+        lines, truncated = lines or ["No event lies between them."], last - first > limit
+    else:
+        result = found = es.history.diff(a, b, limit=limit)
+        lines = [f"From position {found.a} to {found.b}:", *(_changes(found.changes, tz, "") or ["Nothing changed."])]
+        truncated = found.truncated
+    answer(result, as_json, "\n".join(lines))
+    if truncated:
+        say(f"Only the first {limit} are shown. Raise --limit for more.", err=True)
+
+
+@click.command("verify", cls=Command)
+@click.option("--head", metavar="POSITION:HASH", help="A head noted earlier, which the log must still pass through.")
+@options.as_json
+def verify_command(head: str | None, as_json: bool) -> None:
+    """Check the hash chain, the stored text, the transition tables and the views. Exits 1 on a finding."""
+    from hermes_es.api.upkeep import verify_home
+
+    with progress_bar("Verifying") as progress:
+        found = verify_home(given_home(), head, progress)
+    if as_json:
+        print_json(found)
+    elif found.ok:
+        erased = f" The text of {found.erased} of them was erased on request." if found.erased else ""
+        views = "" if found.views_checked else " The views were not checked: the next command rebuilds them."
+        say(f"OK: {counted(found.position, 'event')} verified.{erased}{views}\nHead: {found.head}")
+    else:
+        bad = found.first_bad_position
+        say("FAILED." + ("" if bad is None else f" The first bad position is {bad}."))
+        for finding in found.findings:
+            say(f"{finding.position or '-':>7}  {finding.check}: {finding.problem}")
+    sys.exit(0 if found.ok else 1)
+
+
+@click.command("rebuild", cls=Command)
+@options.as_json
+def rebuild_command(as_json: bool) -> None:
+    """Rebuild every view from the log. A running `serve` goes on working, and nothing is sent again."""
+    es = connect()
+    with progress_bar("Rebuilding the views") as progress:
+        position = es.events.rebuild(progress)
+    answer({"position": position}, as_json, f"Rebuilt the views from {counted(position, 'event')}.")
+
+
+def _line(event: EventReport, tz: str) -> str:
+    place = f"{event.position:>7}  {local_time(event.at, tz)}"
+    return plain(f"{place}  {event.actor:<6}  {event.type:<18}  {event.subject} {event.summary}").replace("\n", " ")
+
+
+def _changes(changes: Sequence["Change"], tz: str, indent: str) -> list[str]:
+    def show(value: object) -> str:
+        return local_time(value, tz) if isinstance(value, datetime) else quote(value)
+
+    lines = []
+    for change in changes:
+        sign = {"added": "+", "removed": "-"}.get(change.change, "~")
+        lines.append(f"{indent}{sign} {change.subject}")
+        for name, (old, new) in change.fields.items():
+            values = from_difference(old, new) if sign == "~" else [new if sign == "+" else old]
+            lines.append(f"{indent}    {name}: {' → '.join(map(show, values))}")
+    return lines

@@ -1,0 +1,81 @@
+"""An event as callers see it, and the names by which people know streams."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from hermes_es.domain.machine import Record, Value
+from hermes_es.domain.times import utc
+from hermes_es.history.lines import summary
+from hermes_es.store.reader import Reader
+from projections import VIEWS
+from projections.ledger import RUNS
+from projections.schedule import CONTROLS, JOBS
+from projections.sessions import SESSIONS
+from projections.view import View
+
+MACHINE_VIEW = {kind: view for view in VIEWS if view.machine for kind in view.events}
+"""For each kind of event, the view that has the state of its stream."""
+
+
+class EventReport(Value):
+    position: int
+    stream: str
+    version: int
+    type: str
+    at: datetime
+    actor: str
+    command: int
+    cause: int | None
+    subject: str
+    """What the stream is, such as `run 1f0c9a2e of digest`."""
+    summary: str
+    """What happened to it, on one line."""
+    data: dict[str, Any]
+
+
+def event_report(record: Record, tz: str = "UTC", subject: str = "") -> EventReport:
+    event = record.event
+    return EventReport(
+        position=record.position,
+        stream=record.stream,
+        version=record.version,
+        type=event.topic,
+        at=utc(record.at),
+        actor=record.actor,
+        command=record.command,
+        cause=record.cause,
+        subject=subject or record.stream,
+        summary=summary(event, tz),
+        data=event.model_dump(mode="json"),
+    )
+
+
+def event_reports(db: Reader, records: Sequence[Record]) -> list[EventReport]:
+    names = Names(db)
+    return [event_report(record, db.settings.tz, names.of_record(record)) for record in records]
+
+
+class Names:
+    def __init__(self, db: Reader) -> None:
+        self._db = db
+        self._known: dict[tuple[View[Any], str], str] = {}
+
+    def of_record(self, record: Record) -> str:
+        view = MACHINE_VIEW[type(record.event)]
+        return record.event.topic.partition(".")[0] if view is CONTROLS else self.of(view, record.stream)
+
+    def of(self, view: View[Any], id: str) -> str:
+        if (view, id) not in self._known:
+            self._known[view, id] = self._look_up(view, id)
+        return self._known[view, id]
+
+    def _look_up(self, view: View[Any], id: str) -> str:
+        if view is JOBS and (job := self._db.get(JOBS, id)):
+            return f"job {job.name}"
+        if view is SESSIONS and (session := self._db.get(SESSIONS, id)):
+            return f"session {session.key}"
+        if view is RUNS and (run := self._db.get(RUNS, id)):
+            return f"run {id[:8]} of {self.of(JOBS, run.job).removeprefix('job ')}"
+        noun = view.machine.name if view.machine else view.name.removesuffix("s").replace("_", " ")
+        return f"{noun} {id if len(id) <= 12 else id[:8]}"

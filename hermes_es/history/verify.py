@@ -1,0 +1,282 @@
+"""Checking a store against itself: the chain, the stored text, the transition tables, the rules and the views.
+
+It reads one snapshot, once. Each row of a view is folded afresh and let go as soon as it has reached the state that is
+stored, so the fold holds only what was open at one time.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import orjson
+
+from hermes_es.domain.control import TextErased
+from hermes_es.domain.errors import Invalid, Refused, StoreError
+from hermes_es.domain.machine import Record, Value
+from hermes_es.history.invariants import Invariants
+from hermes_es.history.search import PAGE, fitting
+from hermes_es.store import log, schema
+from hermes_es.store.database import Database, Rows, Sql
+from hermes_es.store.layout import LAYOUTS, SIGNATURE, SNAPSHOT_EVERY, TABLES
+from hermes_es.store.mapper import GENESIS, chain, digest, to_record
+from hermes_es.store.rebuild import Progress
+from projections import VIEWS, VIEWS_OF
+from projections.view import View
+
+MOST_FINDINGS = 100
+_VANISHED = 1
+
+
+class Finding(Value):
+    position: int | None
+    check: str
+    """file, chain, text, transition, rule, view or head."""
+    problem: str
+
+
+class Verification(Value):
+    ok: bool
+    position: int
+    """The last event that is sound."""
+    head: str
+    """`POSITION:HASH`. Note it somewhere else, and give it to a later `verify`."""
+    first_bad_position: int | None
+    findings: list[Finding]
+    erased: int
+    """How many events have had their text erased on request."""
+    views_checked: bool
+    """False for a backup, which has none, and for views that the next command will rebuild anyway."""
+
+
+class _Stop(Exception):
+    """Nothing after this finding can be judged."""
+
+
+def verify(database: Database, head: str | None = None, progress: Progress | None = None) -> Verification:
+    audit = _Audit(_read_head(head))
+    try:
+        with database.read() as sql:
+            audit.run(sql, database.name, progress)
+    except StoreError as error:
+        audit.findings.append(Finding(position=None, check="file", problem=str(error)))
+    except _Stop:
+        pass  # its finding is recorded
+    return audit.result()
+
+
+def unreadable(error: StoreError) -> Verification:
+    audit = _Audit(None)
+    audit.findings.append(Finding(position=None, check="file", problem=str(error)))
+    return audit.result()
+
+
+def show_head(position: int, link: bytes) -> str:
+    return f"{position}:{link.hex()}"
+
+
+def stored_pages(sql: Sql) -> Iterator[tuple[Rows, Rows]]:
+    """The rows of `events` and of `contents`, exactly as they are stored."""
+    place = sql.position
+    select = f"SELECT {place}, originator_id, originator_version, topic, state, hash FROM events"
+    after = -(2**63)
+    while rows := sql.run(f"{select} WHERE {place} > ? ORDER BY {place} LIMIT {PAGE}", (after,)):
+        rows = rows[: fitting(sql, [row[0] for row in rows])]
+        texts = "SELECT position, salt, body FROM contents WHERE position > ? AND position <= ?"
+        yield rows, sql.run(texts, (after, rows[-1][0]))
+        after = rows[-1][0]
+
+
+def _read_head(head: str | None) -> tuple[int | None, bytes] | None:
+    if head is None:
+        return None
+    if not (parts := re.fullmatch(r"(?:([0-9]{1,18}):)?([0-9a-f]{64})", head.strip().lower())):
+        raise Invalid("head: give it as `verify` printed it: a position, a colon and 64 hex digits")
+    return int(parts[1]) if parts[1] else None, bytes.fromhex(parts[2])
+
+
+class _Audit:
+    def __init__(self, noted: tuple[int | None, bytes] | None) -> None:
+        self.findings: list[Finding] = []
+        self._noted = noted
+        """Until the log has passed through it."""
+        self._position, self._hash = 0, GENESIS
+        self._texts = bytearray(1)
+        """For each position, whether its text is gone and no erasure has said so yet."""
+        self._erased = 0
+        self._with_views = False
+
+    def run(self, sql: Sql, name: str, progress: Progress | None) -> None:
+        tables = sql.tables()
+        if not tables.issuperset(("events", "contents", "meta")):
+            raise StoreError(f"{name} is not a hermes-es store, or has lost one of its tables")
+        schema.check_versions(name, schema.get_meta(sql, "format"), schema.get_meta(sql, "views"))
+        self._with_views = schema.get_meta(sql, "views") == SIGNATURE and tables.issuperset(TABLES)
+        fold, invariants, total = _Fold(self, sql, self._with_views), Invariants(), log.head(sql)[0]
+        self._check_noted()
+        for events, contents in stored_pages(sql):
+            fold.expect(self._position, events[-1][0])
+            texts = {position: content for position, *content in contents}
+            for *stored, link in events:
+                self._check_link(link, *stored)
+                record = self._check_text(stored, texts.get(stored[0]))
+                fold.apply(record)
+                for problem in invariants.feed(record):
+                    self.note(record.position, "rule", problem)
+                self._position, self._hash = record.position, link
+                self._check_noted()
+            if progress:
+                progress(self._position, total)
+        self._finish(sql)
+        fold.finish(self._position)
+        for problem in invariants.finish():
+            self.note(None, "rule", problem)
+
+    def note(self, position: int | None, check: str, problem: str) -> None:
+        self.findings.append(Finding(position=position, check=check, problem=problem))
+        if check in ("chain", "transition") or len(self.findings) >= MOST_FINDINGS:
+            raise _Stop
+
+    def result(self) -> Verification:
+        findings = sorted(self.findings, key=lambda finding: (finding.position is None, finding.position))
+        return Verification(
+            ok=not findings,
+            position=self._position,
+            head=show_head(self._position, self._hash),
+            first_bad_position=findings[0].position if findings else None,
+            findings=findings,
+            erased=self._erased,
+            views_checked=self._with_views,
+        )
+
+    def _check_link(self, link: bytes, position: int, stream: str, version: int, topic: str, state: object) -> None:
+        if position != self._position + 1:
+            self.note(self._position + 1, "chain", f"the event is missing: the log goes on at position {position}")
+        if not isinstance(state, bytes) or chain(self._hash, position, stream, version, topic, state) != link:
+            self.note(position, "chain", "the event does not match its hash: it was changed after it was written")
+
+    def _check_noted(self) -> None:
+        if self._noted and self._noted[1] == self._hash and self._noted[0] in (None, self._position):
+            self._noted = None
+        elif self._noted and self._noted[0] == self._position:
+            self._noted = None
+            self.note(self._position, "head", "its hash is not the noted one: the log was rewritten here or earlier")
+
+    def _check_text(self, stored: Sequence[Any], content: Sequence[Any] | None) -> Record:
+        position, stream, version, topic, state = stored
+        salt, body = content or (None, None)
+        sound = isinstance(salt, bytes) and isinstance(body, bytes) and b'"digest":"%b"' % digest(salt, body) in state
+        try:
+            record = to_record(position, stream, version, topic, state, body if sound else None)
+        except StoreError as error:
+            self.note(position, "chain", str(error))
+        self._texts.append(_VANISHED if not content and "digest" in orjson.loads(state) else 0)
+        if content and not sound:
+            self.note(position, "text", "its text was changed after it was written")
+        if isinstance(record.event, TextErased):
+            self._erased += len(record.event.positions)
+            for position in record.event.positions:
+                if 0 < position < record.position and self._texts[position] == _VANISHED:
+                    self._texts[position] = 0
+                else:
+                    self.note(position, "text", f"its text is stored, though event {record.position} erased it")
+        return record
+
+    def _finish(self, sql: Sql) -> None:
+        if self._noted and self._noted[0] is not None:
+            problem = f"the log was shortened: it ends at {self._position}, and the noted head is at {self._noted[0]}"
+            self.note(self._position + 1, "head", problem)
+        elif self._noted:
+            self.note(None, "head", "no event has the noted hash: the log was shortened or rewritten")
+        position = 0
+        while (position := self._texts.find(_VANISHED, position + 1)) > 0:
+            self.note(position, "text", "its text is gone, and no erasure accounts for that")
+        for (position,) in sql.run("SELECT position FROM contents WHERE position > ? LIMIT 1", (self._position,)):
+            self.note(self._position + 1, "text", f"event {position} has text, but is not in the log")
+
+
+class _Fold:
+    """Replays the log through every view, which enforces the transition tables, and compares with the stored rows."""
+
+    def __init__(self, audit: _Audit, sql: Sql, with_views: bool) -> None:
+        self._audit, self._sql, self._with_views = audit, sql, with_views
+        self._views = [view for view in VIEWS if with_views or view.machine]
+        self._folded: dict[View[Any], dict[str, Any]] = {view: {} for view in VIEWS}
+        self._stored: dict[View[Any], dict[str, Sequence[Any]]] = {view: {} for view in VIEWS}
+        self._snapshots = dict.fromkeys(VIEWS, 0)
+
+    def expect(self, after: int, until: int) -> None:
+        """Load the stored rows that open in this range."""
+        for view in self._views if self._with_views else ():
+            rows = self._select(view, view.name, "opened > ? AND opened <= ?", after or -(2**63), until)
+            self._stored[view].update((row[0], row) for row in rows)
+
+    def apply(self, record: Record) -> None:
+        for view in VIEWS_OF[type(record.event)]:
+            for id in view.keys(record) if view in self._views else ():
+                before = self._folded[view].pop(id, None) or self._first_state(view, id, record)
+                if view.machine and record.version != before.version + 1:
+                    problem = f"stream {id} goes from version {before.version} to {record.version}"
+                    self._audit.note(record.position, "transition", problem)
+                try:
+                    row = view.fold(before, record)
+                except Refused as error:
+                    self._audit.note(record.position, "transition", str(error))
+                self._settle(view, row, record)
+
+    def finish(self, head: int) -> None:
+        self.expect(head, 2**63 - 1)
+        for view in self._views if self._with_views else ():
+            for row in self._folded[view].values():
+                self._compare(view, view.name, row, self._stored[view].pop(row.id, None))
+            for id in self._stored[view]:
+                self._differs(None, view.name, id, "is stored, but the log does not lead to it")
+            table = LAYOUTS[view].snapshots
+            if view.machine and self._sql.run(f"SELECT count(*) FROM {table}")[0][0] > self._snapshots[view]:
+                self._differs(None, table, "of some stream", "is stored, but the log does not lead to it")
+
+    def _first_state(self, view: View[Any], id: str, record: Record) -> Any:
+        """A blank row, unless this one was let go because the stored one ends too early."""
+        if self._with_views and id not in self._stored[view]:
+            for row in self._decoded(
+                view, self._select(view, view.name, "id = ? AND changed < ?", id, record.position)
+            ):
+                self._stored[view][id] = LAYOUTS[view].encode([row])[0]
+                return row
+        return view.row(id)
+
+    def _settle(self, view: View[Any], row: Any, record: Record) -> None:
+        if self._with_views and view.machine and not record.version % SNAPSHOT_EVERY:
+            self._snapshots[view] += 1
+            table = LAYOUTS[view].snapshots
+            found = self._select(view, table, "id = ? AND changed = ?", row.id, row.changed)
+            self._compare(view, table, row, found[0] if found else None)
+        stored = self._stored[view].get(row.id)
+        if stored and stored[2] == record.position and self._same(view, row, stored):
+            del self._stored[view][row.id]
+        else:
+            self._folded[view][row.id] = row
+
+    def _compare(self, view: View[Any], table: str, row: Any, stored: Sequence[Any] | None) -> None:
+        if stored is None:
+            self._differs(row.changed, table, row.id, "is missing")
+        elif not self._same(view, row, stored):
+            pairs = zip(LAYOUTS[view].columns, LAYOUTS[view].encode([row])[0], stored, strict=True)
+            columns = ", ".join(name for name, folded, found in pairs if folded != found)
+            self._differs(row.changed, table, row.id, f"differs from the log in {columns}")
+
+    def _same(self, view: View[Any], row: Any, stored: Sequence[Any]) -> bool:
+        """Equal values may be spelled differently as JSON."""
+        encoded = LAYOUTS[view].encode([row])
+        return encoded[0] == list(stored) or LAYOUTS[view].decode(encoded) == self._decoded(view, [stored])
+
+    def _decoded(self, view: View[Any], rows: Rows) -> list[Any]:
+        try:
+            return LAYOUTS[view].decode(rows)
+        except (ValueError, TypeError):
+            return []  # a row that cannot be read equals none, which the caller reports
+
+    def _differs(self, position: int | None, table: str, id: str, how: str) -> None:
+        self._audit.note(position, "view", f"row {id} of {table} {how}; `hermes-es rebuild` repairs the views")
+
+    def _select(self, view: View[Any], table: str, where: str, *params: object) -> Rows:
+        return self._sql.run(f"SELECT {LAYOUTS[view].listed} FROM {table} WHERE {where}", params)
