@@ -96,6 +96,8 @@ def _fold_message(row: Message, record: Record) -> Message:
         changes |= {"kind": event.kind, "session_id": event.session_id}
     elif kind is TurnStarted:
         changes = {"turn": event.turn, "session_id": event.session_id}
+    elif kind is MessageAnswered:
+        changes = {"session_id": event.session_id}
     elif kind is MessageSuperseded:
         changes = {"superseded_by": event.by}
     return row._replace(status=_MESSAGE_STATUS[kind], changed=record.position, version=record.version, **changes)

@@ -19,7 +19,7 @@ SESSIONS = states(
         "key": "(key)",
         "chat": "(chat, identity)",
         "active": "(active_at)",
-        "ready": f"(changed) WHERE {READY}",
+        "ready": f"(in_line) WHERE {READY}",
         "working": f"(opened) WHERE {WORKING}",
         "marked": f"(opened) WHERE {MARKED}",
     },
@@ -98,7 +98,7 @@ def boundaries(db: Source, session: str, limit: int | None = None) -> Sequence[B
 
 def ready(db: Source, limit: int) -> Sequence[Session]:
     """Sessions whose next turn can start, the longest waiting first."""
-    return db.select(SESSIONS, READY, order="changed", limit=limit)
+    return db.select(SESSIONS, READY, order="in_line", limit=limit)
 
 
 def working(db: Source) -> Sequence[Session]:

@@ -73,10 +73,10 @@ def accept(tx: Transaction, source: Address, text: str, message_id: str | None =
         raise Invalid("chat_id: a message needs a chat or a user")
     if message_id and (len(message_id) > _ID_CHARACTERS or not message_id.isprintable()):
         raise Invalid(f"message_id: it must be printable, and at most {_ID_CHARACTERS} characters long")
+    if message_id and (earlier := _seen_before(tx, source, message_id)):
+        return earlier, True
     session = open_conversation(tx, source)
     id = derive_id(session.secret, "message", message_id) if message_id else tx.token()
-    if message_id and (earlier := tx.get(MESSAGES, id)):
-        return earlier, True
     if command is None or (command == "queue" and text_for_agent):
         session = renew(tx, session)
         accepted = MessageAccepted(
@@ -96,7 +96,8 @@ def accept(tx: Transaction, source: Address, text: str, message_id: str | None =
         )
         tx.append(SESSIONS, session.id, accepted)
         reply = _obey(tx, session, command)
-        tx.append(SESSIONS, session.id, MessageAnswered(message=id, reply=reply))
+        answered = MessageAnswered(message=id, session_id=tx.need(SESSIONS, session.id).session_id, reply=reply)
+        tx.append(SESSIONS, session.id, answered)
         deliveries.tell(tx, session, "notice", reply)
     return tx.need(MESSAGES, id), False
 
@@ -118,6 +119,12 @@ def expire(tx: Transaction) -> None:
 
 def new_session_id(tx: Transaction) -> str:
     return f"{local(tx.now, tx.settings.tz):%Y%m%d_%H%M%S}_{tx.token(4)}"
+
+
+def _seen_before(db: Reader, source: Address, message_id: str) -> Message | None:
+    """A message's id belongs to its chat, whichever of the chat's conversations or sessions it came to."""
+    secret = view.chat_secret(db, conversation(db, source).chat_key)
+    return db.get(MESSAGES, derive_id(secret, "message", message_id)) if secret else None
 
 
 def _obey(tx: Transaction, session: Session, command: str) -> str:

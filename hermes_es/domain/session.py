@@ -56,6 +56,8 @@ class Session(NamedTuple):
     resume_reason: str | None = None
     restart_count: int = 0
     queue: tuple[Waiting, ...] = ()
+    in_line: int = 0
+    """The position since which it has waited for a turn. Writing again does not cost a session its place."""
     turn: str | None = None
     turn_messages: tuple[str, ...] = ()
     turns: int = 0
@@ -231,7 +233,9 @@ class MessageAccepted(Event):
     def changes(self, session: Session, record: Record) -> Changes:
         if self.kind == "command":
             return {}
-        return {"queue": (*session.queue, Waiting((self.message,), self.sender)), "active_at": record.at}
+        queue = (*session.queue, Waiting((self.message,), self.sender))
+        in_line = session.in_line if session.queue or session.turn else record.position
+        return {"queue": queue, "in_line": in_line, "active_at": record.at}
 
 
 class MessageSuperseded(Event):
@@ -252,6 +256,8 @@ class MessageAnswered(Event):
     topic = "message.answered"
     private = ("reply",)
     message: str
+    session_id: str | None = None
+    """The session that the command left."""
     reply: str = ""
 
 
@@ -309,7 +315,7 @@ class TurnEnd(TurnEvent):
     messages: tuple[str, ...]
 
     def changes(self, session: Session, record: Record) -> Changes:
-        return {"turn": None, "turn_messages": ()}
+        return {"turn": None, "turn_messages": (), "in_line": record.position}
 
 
 class TurnCompleted(TurnEnd):
