@@ -43,7 +43,7 @@ class Updates:
     async def next(self) -> list[Incoming]:
         self._bot = self._bot or await self._call("getMe")
         updates = await self._call("getUpdates", timeout=POLL_SECONDS, allowed_updates=["message"], **self._offset)
-        messages = []
+        messages: list[Incoming] = []
         for update in updates:
             try:
                 messages += filter(None, [self._read(update)])

@@ -52,6 +52,8 @@ def chat_command(chat: str) -> None:
     You can go on typing while a turn runs: /stop ends it, /queue TEXT lines up another, /new starts a new session and
     /status describes this one. From a pipe, each line but /stop and /queue waits for the replies before it.
     """
+    if sys.stdin is None:
+        raise click.UsageError("stdin is closed, and the messages come from there.")
     sys.exit(not Chat(connect(), chat).run())
 
 

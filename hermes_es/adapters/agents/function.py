@@ -34,7 +34,7 @@ class FunctionAgent:
         except SystemExit as exit:  # left alone, it would take the service with it
             return Outcome(reason="error", error=f"the agent called sys.exit\n{exit.code}")
         if isinstance(result, str):
-            return Outcome.model_construct(output=result)  # the watchdog clips and checks every outcome
+            return Outcome(output=result)
         if isinstance(result, Outcome):
             return result
         return Outcome(reason="error", error=f"the agent returned {type(result).__name__}, not text or an Outcome")
