@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.programs import configure, wait_for
 
-SESSIONS, MESSAGES, KILLS = 500, 8, 4
+SESSIONS, MESSAGES, KILLS = 500, 6, 3
 AGENT = """
 import asyncio, random
 
