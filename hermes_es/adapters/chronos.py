@@ -86,7 +86,7 @@ class Verifier:
                 issuer=[portal, f"{portal}/"] if portal else None,
                 leeway=_LEEWAY_SECONDS,
             )
-        except (jwt.PyJWTError, httpx.HTTPError, ValueError, TypeError, OverflowError) as error:
+        except (jwt.PyJWTError, httpx.HTTPError, httpx.InvalidURL, ValueError, TypeError, OverflowError) as error:
             raise Refused(repr(error)[:200]) from None
         if claims.get("purpose") != _PURPOSE:
             raise Refused(f"its purpose is not {_PURPOSE}")

@@ -52,7 +52,7 @@ def list_timers(at: str | None, as_json: bool) -> None:
 @chronos_command.command("sync")
 @options.as_json
 def sync(as_json: bool) -> None:
-    """Arm the timers that this home's jobs need and cancel the rest, as `serve` does when it starts."""
+    """Make the timers match this home's jobs, as `serve` does when it starts."""
     from hermes_es.runtime.chronos import Reconciler
 
     wiring = connect().wiring

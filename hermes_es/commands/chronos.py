@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from hermes_es.commands import firing
-from hermes_es.domain.job import Job
+from hermes_es.domain.job import JOB, Job
+from hermes_es.domain.machine import Record
 from hermes_es.domain.run import slot_run_id
 from hermes_es.domain.times import END_OF_TIME, MINUTE, SECOND
 from hermes_es.store.reader import Reader
@@ -13,6 +14,10 @@ from projections import ledger, outbox, schedule, sessions
 from projections.ledger import RUNS
 from projections.schedule import JOBS
 
+_OF_A_JOB = tuple(kind.topic for kind in JOB.events)
+_OF_ALL_JOBS = ("scheduler.paused", "scheduler.resumed")
+TOPICS = (*_OF_A_JOB, *_OF_ALL_JOBS, "delivery.deferred")
+"""Events after which other timers may be wanted."""
 WAKE = "hermes-es:wake"
 """The `job_id` of the one timer that is not a job's. Its fire does nothing but start the service."""
 Wanted = dict[str, int | None]
@@ -29,6 +34,14 @@ def wanted(db: Reader, streams: Iterable[str] | None = None) -> Wanted:
     paused = schedule.all_paused(db)
     jobs = schedule.jobs(db) if streams is None else [db.need(JOBS, stream) for stream in streams]
     return {job.ref: job.next_at if job.status == "scheduled" and not paused else None for job in jobs}
+
+
+def wanted_after(db: Reader, records: Iterable[Record]) -> Wanted:
+    """The timers that these events may have changed."""
+    changed = {(record.event.topic, record.stream) for record in records}
+    if any(topic in _OF_ALL_JOBS for topic, _ in changed):
+        return wanted(db)
+    return wanted(db, {stream for topic, stream in changed if topic in _OF_A_JOB})
 
 
 def wake_at(db: Reader, *, leaving: bool) -> int | None:

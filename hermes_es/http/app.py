@@ -10,7 +10,7 @@ from hermes_es.http import console
 from hermes_es.http.access import Access, Caller
 from hermes_es.http.guard import guarded_app
 from hermes_es.http.metrics import Metrics
-from hermes_es.http.routes import deliveries, events, fire, health, jobs, messages, runs, schedule, sessions
+from hermes_es.http.routes import deliveries, events, fire, health, history, jobs, messages, runs, schedule, sessions
 from hermes_es.http.site import Site
 
 _ENVELOPE_BYTES = 64 * 1024
@@ -30,7 +30,7 @@ def make_app(site: Site, access: Access) -> FastAPI:
         description='A list that has more rows gives the address of its next page in a `Link: rel="next"` header.',
     )
     app.state.site, app.state.metrics = site, Metrics(site)
-    for area in (health, messages, jobs, schedule, runs, sessions, deliveries, events, fire):
+    for area in (health, messages, jobs, schedule, runs, sessions, deliveries, events, history, fire):
         app.include_router(area.router)
     console.install(app, access)
     app.openapi = cache(partial(_spec, app))  # type: ignore[method-assign]

@@ -20,6 +20,7 @@ MOST_ROWS = 1000
 At = Annotated[str | None, Query(max_length=100, description="Answer as of this position or time: `1200`, `2h ago`.")]
 Before = Annotated[int | None, Query(ge=0, le=LAST_POSITION, description="Only rows whose `position` is lower.")]
 After = Annotated[int | None, Query(ge=0, le=LAST_POSITION, description="Only rows whose `position` is higher.")]
+Limit = Annotated[int, Query(ge=1, le=MOST_ROWS)]
 Wait = Annotated[float, Query(ge=0, le=3600, description="Wait up to this many seconds for the end.")]
 Name = Annotated[str | None, Query(pattern=r"^[^\x00]*$")]
 
@@ -85,9 +86,7 @@ async def _writer(
     return Writer(await _site(request), request.user.name, idempotency_key, target + await request.body(), response)
 
 
-async def _paging(
-    request: Request, response: Response, limit: Annotated[int, Query(ge=1, le=MOST_ROWS)] = 100
-) -> Paging:
+async def _paging(request: Request, response: Response, limit: Limit = 100) -> Paging:
     return Paging(request, response, limit)
 
 

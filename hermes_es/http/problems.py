@@ -8,6 +8,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from hermes_es.domain.errors import HermesError, Invalid, NotFound, QueueFull, Refused, StoreError, TooLarge
 
@@ -19,6 +20,7 @@ _KINDS: dict[type[Exception], tuple[int, str]] = {
     NotFound: (404, "not_found"),
     QueueFull: (429, "queue_full"),
     Refused: (409, "refused"),
+    ClientDisconnect: (400, "invalid"),
     StoreError: (503, "store_unavailable"),
 }
 _NESTED = ("invalid_api_key", "gateway_draining")
@@ -66,7 +68,7 @@ def draining() -> Problem:
 
 
 def install(app: FastAPI) -> None:
-    for kind in (HermesError, HTTPException, RequestValidationError, Exception):
+    for kind in (HermesError, HTTPException, RequestValidationError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _respond)
 
 

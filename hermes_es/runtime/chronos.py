@@ -3,36 +3,26 @@
 import asyncio
 import threading
 import time
-from collections.abc import Collection, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection
 
 from hermes_es.adapters.chronos import Portal
 from hermes_es.commands import chronos, firing
 from hermes_es.commands.chronos import WAKE, Verdict, Wanted
 from hermes_es.domain.errors import HermesError, Refused
-from hermes_es.domain.job import JOB
-from hermes_es.domain.machine import Record
 from hermes_es.domain.times import micros
-from hermes_es.ports import Presence
 from hermes_es.runtime.context import Context, logger
 from hermes_es.runtime.dispatcher import Plan
 from hermes_es.runtime.scheduler import Scheduler
 from hermes_es.store import log
 from hermes_es.store.feed import Feed, wait
-from hermes_es.store.reader import Reader
 from hermes_es.store.store import Store
 from hermes_es.store.transaction import Transaction
-from projections import ledger, recovery, schedule
+from projections import ledger, schedule
 from projections.schedule import JOBS
 
-_OF_A_JOB = tuple(kind.topic for kind in JOB.events)
-_OF_ALL_JOBS = ("scheduler.paused", "scheduler.resumed")
-_TOPICS = (*_OF_A_JOB, *_OF_ALL_JOBS, "delivery.deferred")
-"""Events after which other timers may be wanted."""
 _NO_SLOTS = -1
 _STEP_SECONDS = 2
 _LONGEST_PAUSE_SECONDS = 30
-_PAUSES_WHILE_ASLEEP = (0, 0.5, 2)
 
 
 class FiredScheduler(Scheduler):
@@ -67,13 +57,6 @@ class FiredScheduler(Scheduler):
         return ledger.busy_jobs(tx).union(list(self._lingering.values()))
 
 
-def _wanted_after(db: Reader, records: Iterable[Record]) -> Wanted:
-    changed = {(record.event.topic, record.stream) for record in records}
-    if any(topic in _OF_ALL_JOBS for topic, _ in changed):
-        return chronos.wanted(db)
-    return chronos.wanted(db, {stream for topic, stream in changed if topic in _OF_A_JOB})
-
-
 class Reconciler:
     """It compares all jobs with the timer's list once. From then on it reads in the log which jobs have changed."""
 
@@ -96,7 +79,7 @@ class Reconciler:
 
     async def run(self, feed: Feed) -> None:
         pause = 0.0
-        with feed.watch(*_TOPICS) as self._woken:
+        with feed.watch(*chronos.TOPICS) as self._woken:
             while True:
                 self.settled = False
                 try:
@@ -137,8 +120,8 @@ class Reconciler:
             if self._position is None:
                 wanted = dict.fromkeys(self._armed) | chronos.wanted(db)
             else:
-                pages = log.pages(self._store.database, self._position, db.position, log.NO_TEXT, _TOPICS)
-                wanted = _wanted_after(db, (record for page in pages for record in page))
+                pages = log.pages(self._store.database, self._position, db.position, log.NO_TEXT, chronos.TOPICS)
+                wanted = chronos.wanted_after(db, (record for page in pages for record in page))
                 wanted |= chronos.wanted(db, [job.id for ref in spent if (job := schedule.by_id(db, ref))])
             wanted[WAKE], self._position = chronos.wake_at(db, leaving=leaving), db.position
         del self._spent[: len(spent)]
@@ -150,35 +133,3 @@ class Reconciler:
                 self._pending[job_id] = at
             else:
                 self._pending.pop(job_id, None)
-
-
-def arm_while_asleep(store: Store, presence: Presence) -> None:
-    """Have this process arm the timers for its own changes, whenever no service is up to do so.
-
-    The calls are made in a thread, so that no write waits for them. Python waits for that thread before it exits.
-    """
-    portal, thread = Portal(store.settings.chronos), ThreadPoolExecutor(1, "hermes-es-chronos")
-
-    def committed(records: Sequence[Record]) -> None:
-        if any(record.event.topic in _TOPICS for record in records):
-            with store.read() as db:
-                services = (
-                    node for node in recovery.live_nodes(db) if (node.role, node.status) == ("serve", "running")
-                )
-                if all(presence.probe(node).gone for node in services):
-                    thread.submit(_tell, portal, _wanted_after(db, records) | {WAKE: chronos.wake_at(db, leaving=True)})
-
-    store.listeners.append(committed)
-
-
-def _tell(portal: Portal, wanted: Wanted) -> None:
-    for pause in _PAUSES_WHILE_ASLEEP:
-        time.sleep(pause)
-        try:
-            for job_id in list(wanted):
-                portal.set(job_id, wanted[job_id])
-                del wanted[job_id]
-            return
-        except HermesError as error:
-            failure = error
-    logger.error("The change is saved, but its timer is not armed: %s. Run `hermes-es chronos sync`.", failure)

@@ -86,7 +86,7 @@ class Chronos(Table):
 
     def lacks(self, *keys: str) -> str:
         """The names of those that are not set."""
-        return " and ".join(f"chronos.{key}" for key in keys if not getattr(self, key))
+        return ", ".join(f"chronos.{key}" for key in keys if not getattr(self, key))
 
     @property
     def unset(self) -> str:

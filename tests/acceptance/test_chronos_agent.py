@@ -11,7 +11,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from hermes_es.commands.chronos import WAKE
-from hermes_es.runtime.chronos import arm_while_asleep
+from hermes_es.runtime.asleep import Armer
 from tests.support.chronos import *  # noqa: F403  the fixture
 from tests.support.chronos import ActivatingSocket, agent_settings, fire_token, post_fire, public_pem, recording_server
 from tests.support.programs import configure, wait_for
@@ -147,17 +147,17 @@ def test_timers_follow_changes_from_other_processes_and_outlast_an_outage(agent,
 
 
 def test_with_no_service_up_a_change_arms_its_own_timer(agent, portal):
-    arm_while_asleep(agent.wiring.store, agent.wiring.presence)
+    agent.wiring.store.listeners.append(Armer(agent.wiring.store, agent.wiring.presence))
     agent.jobs.add("job", schedule="every 5h", command="true")
     wait_for(lambda: portal.armed == {"job": portal_time(agent)}, "the timer")
     agent.jobs.pause("job")
     wait_for(lambda: portal.armed == {}, "it to be cancelled")
 
 
-def test_a_lost_fire_is_made_up_for_and_a_retry_gets_a_wake_up(agent, portal, serve, home, tmp_path):
+def test_a_lost_fire_is_made_up_for_and_a_retry_gets_a_wake_up(agent, portal, cli, home, tmp_path):
     configure(home, "chronos.misfire_grace_seconds = 60\nhttp.idle_seconds = 1")
     add_hourly(agent, tmp_path, -61, command="false", retries=1, retry_delay=1000)
-    assert serve("--exit-when-idle").process.wait(60) == 0
+    cli("serve", "--port", 0, "--exit-when-idle")
     (run,) = agent.runs.list()
     assert (run.source, run.status) == ("schedule", "failed")
     assert portal.armed == {"job": portal_time(agent), WAKE: (run.finished_at + timedelta(seconds=1000)).isoformat()}

@@ -31,3 +31,9 @@ async def release_delivery(write: Write, delivery: str) -> DeliveryReport:
 async def drop_delivery(write: Write, delivery: str) -> DeliveryReport:
     """Give up a delivery that has not gone yet."""
     return await write(lambda es: es.deliveries.drop(delivery), _DELIVERY)
+
+
+@router.post("/deliveries/{delivery}/resend")
+async def resend_delivery(write: Write, delivery: str) -> DeliveryReport:
+    """Queue the text of one that has ended again. The answer is the new delivery."""
+    return await write(lambda es: es.deliveries.resend(delivery), _DELIVERY)

@@ -1,18 +1,22 @@
 """The log itself: pages of it, and a stream that follows it."""
 
+import json
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Annotated
 
-from fastapi import Header
+from fastapi import Depends, Header, Query
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from hermes_es.api.events import EventReport
-from hermes_es.domain.errors import Invalid
-from hermes_es.http.params import LAST_POSITION, After, At, Es, Here, Page, area
+from hermes_es.domain.errors import HermesError, Invalid
+from hermes_es.history.search import Filters
+from hermes_es.http.params import LAST_POSITION, After, At, Before, Es, Here, Name, Page, area
 from hermes_es.store.feed import EVERYTHING, wait
 
 router = area("events")
+Types = Annotated[str | None, Query(max_length=1000, description="`run.unknown`, `run` or `*.failed`; or several.")]
 _BATCH = 50
 _QUIET_SECONDS = 15
 
@@ -29,10 +33,36 @@ class EventStream(StreamingResponse):
         await send({"type": "http.response.body"})
 
 
+def _frame(event: EventReport) -> str:
+    """In ASCII, because many clients also break lines at U+0085 and U+2028."""
+    return f"id: {event.position}\ndata: {json.dumps(event.model_dump(mode='json'), separators=(',', ':'))}\n\n"
+
+
+async def _filters(
+    job: Name = None, run: Name = None, session: Name = None, type: Types = None, actor: Name = None
+) -> Filters:
+    return Filters(job=job, run=run, session=session, type=type, actor=actor)
+
+
+Matching = Annotated[Filters, Depends(_filters)]
+
+
 @router.get("/events")
-async def list_events(es: Es, page: Page, after: After = None, at: At = None) -> list[EventReport]:
-    """Oldest first."""
-    return page.cut(await es.events.list(after=after or 0, limit=page.limit, at=at), "after")
+async def list_events(
+    es: Es,
+    page: Page,
+    filters: Matching,
+    since: str | None = None,
+    until: str | None = None,
+    after: After = None,
+    before: Before = None,
+    newest_first: bool = False,
+    at: At = None,
+) -> list[EventReport]:
+    """Oldest first, unless `newest_first`."""
+    filters |= Filters(since=since, until=until, after=after, before=before, at=at)
+    rows = await es.events.list(newest_first=newest_first, limit=page.limit, **filters)
+    return page.cut(rows, "before" if newest_first else "after")
 
 
 @router.get("/events/head")
@@ -43,24 +73,32 @@ async def get_head(es: Es, at: At = None) -> dict[str, int]:
 
 @router.get("/events/stream", response_class=EventStream)
 async def stream_events(
-    es: Es, site: Here, after: After = None, last_event_id: Annotated[int | None, Header(ge=0, le=LAST_POSITION)] = None
+    es: Es,
+    site: Here,
+    filters: Matching,
+    after: After = None,
+    last_event_id: Annotated[int | None, Header(ge=0, le=LAST_POSITION)] = None,
 ) -> EventStream:
     """Server-sent events, each with its position as its id. It starts after `Last-Event-ID`, else `after`, else now."""
-    head = await es.events.head()
-    start = next(position for position in (last_event_id, after, head) if position is not None)
-    if start > head:
-        raise Invalid(f"there is no position {start}: the log ends at {head}")
 
-    async def follow(position: int) -> AsyncIterator[str]:
+    async def read(position: int) -> tuple[list[EventReport], int]:
+        """Some events, and the position up to which the log has been searched."""
+        head = await es.events.head()
+        if position > head:
+            raise Invalid(f"there is no position {position}: the log ends at {head}")
+        events = await es.events.list(limit=_BATCH, **filters | Filters(after=position, before=head + 1))
+        return events, events[-1].position if len(events) == _BATCH else head
+
+    async def follow(events: list[EventReport], position: int) -> AsyncIterator[str]:
         """It reads the log at its reader's pace and holds nothing meanwhile, so a slow reader costs writers nothing."""
-        with site.feed.watch(EVERYTHING) as woken:
-            yield f"retry: 1000\n: after {position}\n\n"
+        with site.feed.watch(EVERYTHING) as woken, suppress(HermesError):  # its reader comes back, and is told why
+            yield "retry: 1000\n\n"
             while True:
-                if events := await es.events.list(after=position, limit=_BATCH):
-                    position = events[-1].position
-                    yield "".join(f"id: {event.position}\ndata: {event.model_dump_json()}\n\n" for event in events)
-                else:
+                yield "".join(map(_frame, events))
+                events, position = await read(position)
+                if not events:
                     yield ":\n\n"  # keeps proxies from hanging up
                     await wait(woken, _QUIET_SECONDS)
 
-    return EventStream(follow(start), headers={"X-Accel-Buffering": "no"})
+    start = next(position for position in (last_event_id, after, await es.events.head()) if position is not None)
+    return EventStream(follow(*await read(start)), headers={"X-Accel-Buffering": "no"})

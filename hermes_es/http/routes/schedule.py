@@ -6,12 +6,11 @@ from typing import Annotated
 from fastapi import Query
 
 from hermes_es.api.jobs import JobReport, Preview, SkipReport
-from hermes_es.http.params import MOST_ROWS, After, At, Before, Es, Name, Page, Write, area
+from hermes_es.http.params import After, At, Before, Es, Limit, Name, Page, Write, area
 from hermes_es.http.routes.jobs import Reason
 from hermes_es.http.writes import OK
 
 router = area("schedule")
-Count = Annotated[int, Query(ge=1, le=MOST_ROWS)]
 
 
 @router.get("/schedule")
@@ -28,7 +27,7 @@ async def get_schedule(es: Es, job: str, at: At = None) -> JobReport:
 
 
 @router.get("/upcoming")
-async def list_upcoming(es: Es, job: str, count: Count = 5, at: At = None) -> list[datetime]:
+async def list_upcoming(es: Es, job: str, count: Limit = 5, at: At = None) -> list[datetime]:
     """A job's next slots."""
     return await es.jobs.upcoming(job, count, at=at)
 
@@ -39,7 +38,7 @@ async def preview_schedule(
     schedule: Annotated[str, Query(examples=["weekdays at 9am"])],
     tz: str | None = None,
     start: Annotated[str | None, Query(alias="from")] = None,
-    count: Count = 5,
+    count: Limit = 5,
 ) -> Preview:
     """How a schedule would be read, and its first times."""
     return await es.jobs.preview(schedule, tz=tz, start=start, count=count)

@@ -1,11 +1,7 @@
 """`/api/sessions`. A conversation is named by its key, or by any session id that it has had."""
 
-from typing import Annotated
-
-from fastapi import Query
-
 from hermes_es.api.sessions import BoundaryReport, SessionReport, session_report
-from hermes_es.http.params import MOST_ROWS, At, Before, Es, Page, Write, area
+from hermes_es.http.params import At, Before, Es, Limit, Page, Write, area
 from hermes_es.http.writes import row_answer
 from projections.sessions import SESSIONS
 
@@ -25,9 +21,7 @@ async def get_session(es: Es, key: str, at: At = None) -> SessionReport:
 
 
 @router.get("/session-ids")
-async def list_session_ids(
-    es: Es, session: str, limit: Annotated[int, Query(ge=1, le=MOST_ROWS)] = 100, at: At = None
-) -> list[BoundaryReport]:
+async def list_session_ids(es: Es, session: str, limit: Limit = 100, at: At = None) -> list[BoundaryReport]:
     """When a conversation's latest session ids began and ended, newest first."""
     return await es.sessions.boundaries(session, limit=limit, at=at)
 
