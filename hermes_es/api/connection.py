@@ -4,6 +4,7 @@ from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, Generic, Self
 
 from hermes_es.api.calls import Awaited, Blocking, BlockingDoor, Door, Mode
+from hermes_es.api.cursors import Cursors
 from hermes_es.api.deliveries import Deliveries
 from hermes_es.api.events import Events
 from hermes_es.api.history import History
@@ -35,6 +36,7 @@ class Api(Generic[Mode]):
         self.recovery: Recovery[Mode] = Recovery(wiring, door)
         self.events: Events[Mode] = Events(wiring, door)
         self.history: History[Mode] = History(wiring, door)
+        self.cursors: Cursors[Mode] = Cursors(wiring, door)
 
 
 class Connection(Api[Blocking]):

@@ -10,7 +10,7 @@ import click
 
 from hermes_es.cli import options
 from hermes_es.cli.options import Command, Function, connect, given_home
-from hermes_es.cli.render import answer, local_time, plain, print_json, progress_bar, say
+from hermes_es.cli.render import answer, local_time, plain, print_json, progress_bar, say, table
 from hermes_es.history.lines import counted, from_difference, quote
 from hermes_es.history.reports import EventReport
 
@@ -108,7 +108,37 @@ def diff_command(a: str, b: str | None, step: bool, limit: int, as_json: bool) -
         truncated = found.truncated
     answer(result, as_json, "\n".join(lines))
     if truncated:
-        say(f"Only the first {limit} are shown. Raise --limit for more.", err=True)
+        _say_cut(limit)
+
+
+@click.command("whatif", cls=Command)
+@click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Such as liveness.floor_seconds=3600.")
+@click.option("--rule", type=click.Choice(["silence", "age"]), help="What a live owner's claim is judged by.")
+@filters("job", "session", "since")
+@options.limit(1000)
+@options.at
+@options.as_json
+def whatif_command(changes: tuple[str, ...], rule: str | None, as_json: bool, **wanted: Any) -> None:
+    """Decide recorded history again under other settings, and list the verdicts that would differ.
+
+    It takes liveness.floor_seconds, liveness.inactivity_seconds, liveness.script_seconds, session_reset.*, timezone
+    and recovery.max_restarts. It writes nothing.
+    """
+    if not (changes or rule) or not all("=" in change for change in changes):
+        raise click.UsageError("Give --rule, or --set KEY=VALUE.")
+    es = connect()
+    settings = {key.strip(): value.strip() for key, _, value in (change.partition("=") for change in changes)}
+    with progress_bar("Replaying") as progress:
+        found = es.history.whatif(settings, rule=rule or "silence", progress=progress, **wanted)
+    if as_json:
+        print_json(found)
+        return
+    tz = es.wiring.settings.tz
+    rows = [(d.position, d.subject, d.recorded, d.would_be, local_time(d.at, tz), d.because) for d in found.divergences]
+    empty = f"No verdict would differ, in {counted(found.events, 'event')}."
+    table(("POSITION", "SUBJECT", "RECORDED", "WOULD BE", f"AT ({tz})", "BECAUSE"), rows, empty)
+    if found.truncated:
+        _say_cut(len(rows))
 
 
 @click.command("verify", cls=Command)
@@ -142,6 +172,10 @@ def rebuild_command(as_json: bool) -> None:
     with progress_bar("Rebuilding the views") as progress:
         position = es.events.rebuild(progress)
     answer({"position": position}, as_json, f"Rebuilt the views from {counted(position, 'event')}.")
+
+
+def _say_cut(limit: int) -> None:
+    say(f"Only the first {limit} are shown. Raise --limit for more.", err=True)
 
 
 def _line(event: EventReport, tz: str) -> str:

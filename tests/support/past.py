@@ -1,7 +1,11 @@
 """Small pieces of history for the tests that read it back."""
 
+import subprocess
+from pathlib import Path
+
 from hermes_es.commands import recovery
 from hermes_es.domain.liveness import Evidence
+from hermes_es.store.layout import TABLES
 
 SENDS = 'telegram.token = "1:not-a-token"'
 """With this setting, replies on Telegram go into the outbox. Nothing sends them."""
@@ -47,3 +51,15 @@ def busy_day(es, clock):
 def tamper(es, statement, *params):
     with es.wiring.store.maintenance() as sql:
         sql.run(statement.format(position=sql.position), params)
+
+
+def holding(home, text):
+    """The files in which a text is found. Another process reads them, as closing a store here would drop its locks."""
+    found = subprocess.run(["grep", "-rlaF", "-e", text, home], capture_output=True, text=True)
+    assert found.returncode in (0, 1), found.stderr
+    return [Path(line).name for line in found.stdout.splitlines()]
+
+
+def rows(es):
+    with es.wiring.store.read() as db:
+        return {table: sorted(db.sql.run(f"SELECT * FROM {table}"), key=lambda row: row[:3]) for table in TABLES}

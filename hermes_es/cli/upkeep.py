@@ -1,0 +1,73 @@
+"""`forget`, `backup` and `restore`."""
+
+import sys
+
+import click
+
+from hermes_es.api.upkeep import restore
+from hermes_es.cli import options
+from hermes_es.cli.options import Command, connect, given_home
+from hermes_es.cli.render import answer, plain, progress_bar
+from hermes_es.domain.errors import Refused
+from hermes_es.history.erasure import Erasure
+from hermes_es.history.lines import counted
+
+
+@click.command("forget", cls=Command)
+@click.option("--session", metavar="KEY", help="A conversation, with its key and chat address. Its turn is stopped.")
+@click.option("--job", help="A job, with its runs' output. It is removed, and a run that is going is cancelled.")
+@click.option("--before", metavar="DATE", help='All text from before then that is not in use: 2027-01-01, "90d ago".')
+@click.option("--dry-run", is_flag=True, help="Only say what would go.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@options.as_json
+def forget_command(
+    session: str | None, job: str | None, before: str | None, dry_run: bool, yes: bool, as_json: bool
+) -> None:
+    """Erase users' text from the store for good. The events stay, and `verify` still passes."""
+    if sum(given is not None for given in (session, job, before)) != 1:
+        raise click.UsageError("Give one of --session, --job and --before.")
+    history = connect().history
+    if not (yes or dry_run):
+        planned = _told("This erases", history.forget(session=session, job=job, before=before, dry_run=True))
+        if not sys.stdin.isatty():
+            raise Refused(f"{planned}\nIt cannot be undone, so nothing was erased without --yes")
+        click.confirm(f"{plain(planned)}\nIt cannot be undone. Go on?", abort=True, err=True)
+    with progress_bar("Erasing") as progress:
+        erasure = history.forget(session=session, job=job, before=before, dry_run=dry_run, progress=progress)
+    answer(erasure, as_json, _told("This would erase" if dry_run else "Erased", erasure))
+
+
+@click.command("backup", cls=Command)
+@click.argument("file", type=click.Path(dir_okay=False, readable=False))
+@click.option("--replace", is_flag=True, help="Overwrite FILE if it is there.")
+@options.as_json
+def backup_command(file: str, replace: bool, as_json: bool) -> None:
+    """Copy the log to FILE, as it is at one instant. A running `serve` goes on working."""
+    history = connect().history
+    with progress_bar("Backing up") as progress:
+        made = history.backup(file, replace=replace, progress=progress)
+    answer(made, as_json, f"Backed up {counted(made.position, 'event')} to {made.path}.\nHead: {made.head}")
+
+
+@click.command("restore", cls=Command)
+@click.argument("file", type=click.Path(dir_okay=False))
+@click.option("--replace", is_flag=True, help="Replace a store that has events. A copy of it is kept in the home.")
+@options.as_json
+def restore_command(file: str, replace: bool, as_json: bool) -> None:
+    """Verify a backup and put it back. Nothing that may have been done since it was made is done again."""
+    with progress_bar("Restoring") as progress:
+        done = restore(file, given_home(), replace=replace, actor="cli", progress=progress)
+    notes = {
+        "Slots skipped (`cron backfill` runs them)": done.skipped_slots,
+        "Open runs marked unknown": done.unknown_runs,
+        "Messages that will not be answered": done.unanswered_messages,
+        "Deliveries held (`outbox release --all` sends them)": done.held_deliveries,
+        "The store that was replaced is in": done.replaced,
+    }
+    lines = [f"{what}: {value}" for what, value in notes.items() if value]
+    answer(done, as_json, "\n".join([f"Restored {counted(done.position, 'event')}.", *lines]))
+
+
+def _told(verb: str, erasure: Erasure) -> str:
+    kept = "".join(f"\nKept: {what}." for what in erasure.kept)
+    return f"{verb} the text of {counted(erasure.texts, 'event')}, for {erasure.subject}.{kept}"
