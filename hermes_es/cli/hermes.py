@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from hermes_es.api.mirror import ImportReport, LeftOut, Mirror
 
 _POLL_SECONDS = 1
+_CORE_SHARE = 0.1
+"""A pass over a large home is followed by a longer pause, so that following uses no more than this."""
 
 
 @click.group("import", cls=Group)
@@ -59,13 +61,14 @@ def _follow(mirror: "Mirror", report: "ImportReport", as_json: bool) -> None:
     told: set[LeftOut] = set()
     _tell(report, told, as_json)
     say("Following Hermes. Ctrl-C stops.", err=True)
-    problem = ""
+    problem, began = "", time.process_time()
     while True:
-        time.sleep(_POLL_SECONDS)
+        time.sleep(max(_POLL_SECONDS, (time.process_time() - began) / _CORE_SHARE))
+        began = time.process_time()
         try:
             if mirror.is_behind:
                 report = mirror.sync().model_copy(update={"warnings": []})
-                if report.events or report.files or not told.issuperset(report.not_carried_over):
+                if report.events or report.files or report.settings or not told.issuperset(report.not_carried_over):
                     _tell(report, told, as_json)
             problem = ""
         except (HermesError, OSError) as error:  # a file that is being edited, say

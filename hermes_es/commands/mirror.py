@@ -169,9 +169,11 @@ def _stand_in(tx: Transaction, ref: str, name: str) -> Job:
 
 def _follow_progress(tx: Transaction, job: Job, entry: Entry) -> None:
     """Loading a jobs file changes only definitions. A mirror also keeps up with the runs that Hermes has counted."""
-    plan = entry.schedule or job.schedule
+    plan, next_at = job.schedule, job.next_at
+    if entry.schedule and entry.schedule.agrees_with(plan):  # otherwise it was edited here, and that stands
+        plan, next_at = entry.schedule, entry.next_at or next_at
     limit = 1 if plan.kind == "once" else job.policy.repeat
-    next_at = None if limit and entry.fired >= limit else entry.next_at or job.next_at
+    next_at = None if limit and entry.fired >= limit else next_at
     if (next_at, entry.fired) != (job.next_at, job.fired):
         moved = JobEdited(
             schedule=plan, policy=job.policy, task=job.task, entry=job.entry, next_at=next_at, fired=entry.fired

@@ -5,10 +5,13 @@ import signal
 import subprocess
 from contextlib import contextmanager
 
+import pytest
+
 from tests.support.clock import at
 from tests.support.hermes import *  # noqa: F403  the fixture
 from tests.support.hermes_home import HermesHome
-from tests.support.programs import wait_for
+from tests.support.model import said
+from tests.support.programs import configure, wait_for
 
 
 @contextmanager
@@ -30,8 +33,8 @@ def test_an_imported_script_job_runs_here_only_after_activation(cli, tmp_path):
     old = HermesHome(tmp_path / "old")
     old.job(script="say.sh", no_agent=True, skills=["gone"])
     old.write("scripts/say.sh", "echo from the script")
-    said = cli("import", "hermes", old.path).stdout
-    assert "Imported 1 job, 1 file." in said and "skill gone" in said and "--activate" in said
+    told = cli("import", "hermes", old.path).stdout
+    assert "Imported 1 job, 1 file." in told and "skill gone" in told and "--activate" in told
     assert "--activate" in cli("cron", "run", "digest", code=1).stderr
     old.write("cron/ticker_heartbeat", "0")
     done = cli("import", "hermes", old.path, "--activate")
@@ -113,6 +116,18 @@ def test_a_home_that_hermes_wrote_imports_whole(hermes, cli, connect, home):
     cli("import", "hermes", hermes.home, "--activate")
     assert es.turns.next().prompt.endswith("Plan my week.")
     cli("verify")
+
+
+@pytest.mark.parametrize("route", ["hermes_command", "hermes_url"])
+def test_hermes_as_the_agent_goes_on_with_an_imported_sessions_transcript(hermes, cli, home, serve, route):
+    hermes.python(_WRITE_SESSIONS)
+    cli("import", "hermes", hermes.home, "--activate")
+    agent = {route: hermes.argv} if route == "hermes_command" else {route: hermes.gateway(), "api_key": hermes.key}
+    configure(home, "\n".join(f"agent.{key} = {json.dumps(value)}" for key, value in agent.items()))
+    served = serve()
+    outcome = served.outcome(served.send("And next month?", chat="1001", platform="telegram"))
+    assert outcome["status"] == "answered", outcome
+    assert said(hermes.model.requests[-1])[0].startswith("Plan my week.")
 
 
 def test_follow_records_a_run_that_hermes_makes(hermes, cli, connect, tmp_path):

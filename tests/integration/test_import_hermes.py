@@ -176,6 +176,16 @@ def test_a_held_job_follows_hermes_through_runs_edits_pauses_and_deletion(es, ol
     assert es.jobs.get("digest").state == "completed"
 
 
+def test_an_edit_made_while_a_job_is_held_survives_activation(es, old, sync):
+    old.job()
+    sync()
+    es.jobs.edit("digest", schedule="0 20 * * *", deliver="telegram:5")
+    sync(activate=True)
+    job = es.jobs.get("digest")
+    assert (job.schedule, job.deliver) == ("0 20 * * *", ("telegram:5",))
+    assert instant(job.next_run_at) == at("2027-01-04 20:00+01:00")
+
+
 def test_one_home_does_not_remove_or_activate_the_jobs_of_another(es, old, sync, tmp_path):
     other = HermesHome(tmp_path / "other")
     old.job()
