@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from hermes_es.domain import schedule
 from hermes_es.domain.address import Address
 from hermes_es.domain.errors import Invalid, TooLarge, explain
-from hermes_es.domain.jobspec import Entry, JobSpec
+from hermes_es.domain.jobspec import Entry, JobSpec, on_one_line
 from hermes_es.domain.machine import derive_id
 from hermes_es.domain.schedule import Schedule
 from hermes_es.domain.times import MINUTE, read_timestamp, zone
@@ -39,7 +39,7 @@ def read_jobs_file(path: Path, settings: Settings) -> list[Entry]:
     except Invalid as error:
         raise type(error)(f"{path}: {error}") from None
     except (ValueError, RecursionError) as error:
-        raise Invalid(f"{path} is not valid JSON in UTF-8: {error}") from None
+        raise Invalid(f"{path} is not valid JSON (UTF-8, no comments, no trailing commas): {error}") from None
     except OSError as error:
         raise Invalid(f"cannot read {path}: {error.strerror}") from None
 
@@ -88,7 +88,7 @@ def read_job(job: Any, tz: str) -> Entry:
     if "command" in fields and "prompt" not in given:
         fields.pop("prompt", None)  # beside a command, a description only describes
     if isinstance(name := fields.get("name"), str):
-        fields["name"] = " ".join(name.split())  # Hermes names a job after its prompt's start, line ends and all
+        fields["name"] = on_one_line(name)  # Hermes names a job after its prompt's start, line ends and all
     times, fired = _repeat(fields.get("repeat"))
     fields |= {
         "repeat": times,

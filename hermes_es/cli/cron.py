@@ -181,10 +181,7 @@ def _fields(given: dict[str, Any]) -> dict[str, Any]:
     if fields.get("repeat", 1) <= 0:
         fields["repeat"] = None
     if fields.get("workdir"):
-        workdir = Path(fields["workdir"]).expanduser().absolute()
-        if not workdir.is_dir():
-            raise Invalid(f"workdir: {workdir} is not a folder")
-        fields["workdir"] = str(workdir)
+        fields["workdir"] = Library(Path.cwd()).folder(fields["workdir"])
     return fields
 
 

@@ -6,6 +6,7 @@ fields are laid on the calendar here, one local day at a time.
 
 import re
 from bisect import bisect_left, bisect_right
+from calendar import monthrange
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
@@ -68,13 +69,22 @@ class Cron:
 
     def _days(self, at: int, step: int, limit: int | None = None) -> Iterator[tuple[int, Sequence[int]]]:
         """Each matching day's slots as a base and offsets, starting a day early so that no edge is missed."""
-        first = utc(at).astimezone(self.tz).toordinal() - step
-        for ordinal in range(first, first + step * (limit or (_SEARCH_DAYS if self.years is None else 48_000)), step):
-            if _FIRST_DAY <= ordinal <= _LAST_DAY and self._matches(day := date.fromordinal(ordinal)):
+        ordinal = min(utc(at).astimezone(self.tz).toordinal() - step, _LAST_DAY)
+        end = ordinal + step * (limit or (_SEARCH_DAYS if self.years is None else 48_000))
+        while (end - ordinal) * step > 0 and _FIRST_DAY <= ordinal <= _LAST_DAY:
+            day = date.fromordinal(ordinal)
+            if not self._has_month(day):
+                ordinal += monthrange(day.year, day.month)[1] + 1 - day.day if step > 0 else -day.day
+                continue
+            if self._matches(day):
                 yield _slots(self, day)
+            ordinal += step
+
+    def _has_month(self, day: date) -> bool:
+        return day.month in self.months and (self.years is None or day.year in self.years)
 
     def _matches(self, day: date) -> bool:
-        if day.month not in self.months or (self.years is not None and day.year not in self.years):
+        if not self._has_month(day):
             return False
         by_date, by_weekday = day.day in self.days, day.isoweekday() % 7 in self.weekdays
         return by_date or by_weekday if self.either_day else by_date and by_weekday

@@ -1,5 +1,6 @@
 """What a job is: its policy, which is public, and its task, which can be erased."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
@@ -13,6 +14,10 @@ Overlap = Literal["skip", "queue", "allow"]
 Seconds = Annotated[float, Field(ge=0, le=1e9)]
 Argument = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=100_000)]
 """Text that the system can hand to a process."""
+
+
+def on_one_line(text: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\s]+", " ", text).strip()
 
 
 def _listed(value: object) -> object:
@@ -103,7 +108,7 @@ class JobSpec(Task, Policy):
     @property
     def default_name(self) -> str:
         words = (self.prompt.strip() or "".join(self.skills[:1]) or self.script or self.command)[:200]
-        return " ".join("".join(c if c.isprintable() else " " for c in words).split())[:50].strip()
+        return on_one_line(words)[:50].strip()
 
 
 class Entry(Value):
