@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from hermes_es.domain.delivery import Delivery
 from hermes_es.domain.node import NODE, Node, NodeStarted
 from hermes_es.domain.session import Session
+from projections.outbox import DELIVERIES
 from projections.sessions import MARKED, SESSIONS, WORKING
 from projections.view import Source, matching, states
 
@@ -27,6 +29,11 @@ def marked(db: Source, after: int | None = None, limit: int | None = None) -> Se
 
 def active_on(db: Source, node: str, since: int) -> Sequence[Session]:
     return db.select(SESSIONS, "active_at >= ? AND node = ?", (since, node), "active_at, opened")
+
+
+def being_sent_by(db: Source, node: str) -> Sequence[Delivery]:
+    """Not only those at the head of their line: one that a restore held can be released ahead of them."""
+    return db.select(DELIVERIES, "finished_at IS NULL AND status = 'sending' AND node = ?", (node,))
 
 
 def running_after_restart(db: Source) -> Sequence[Session]:

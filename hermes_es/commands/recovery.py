@@ -14,7 +14,7 @@ from hermes_es.domain.session import ResumeReason
 from hermes_es.domain.times import micros
 from hermes_es.domain.turns import mark_recent
 from hermes_es.store.transaction import Transaction
-from projections import ledger, outbox, recovery, sessions
+from projections import ledger, recovery, sessions
 from projections.outbox import DELIVERIES
 from projections.recovery import NODES
 from projections.sessions import SESSIONS
@@ -55,9 +55,8 @@ def stop(tx: Transaction, id: str, *, restart: bool = False) -> None:
 
 
 def _release(tx: Transaction, node: str, evidence: Evidence, reason: ResumeReason) -> None:
-    for unsent in outbox.heads(tx):
-        if unsent.status == "sending" and unsent.node == node:
-            tx.decide(DELIVERIES, unsent.id, delivery.interrupt, tx.now)
+    for unsent in recovery.being_sent_by(tx, node):
+        tx.decide(DELIVERIES, unsent.id, delivery.interrupt, tx.now)
     for run in ledger.owned_by(tx, node):
         runs.judge(tx, run, evidence)
     for session in sessions.working(tx):

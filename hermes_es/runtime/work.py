@@ -107,7 +107,7 @@ class Work:
         if finished:
             return task.result()
         await asyncio.wait([task], timeout=_CANCEL_SECONDS)
-        self._overruled = task
+        self._overruled, self._spooled = task, False  # the spool is about to go, and nothing must make it anew
         reason, error = self._verdict.result()
         return Outcome(output=self._text("stdout"), stderr=self._text("stderr"), reason=reason, error=error)
 
