@@ -1,4 +1,7 @@
-"""The invariants that need more than the log: they compare it with what really happened in a world."""
+"""The invariants that need more than the log: they compare it with what really happened in a world.
+
+The rest are `verify`'s.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,10 +13,11 @@ from hermes_es.domain.delivery import DeliveryQueued, DeliverySent
 from hermes_es.domain.machine import Record
 from hermes_es.domain.node import NodeLost, NodeStopped
 from hermes_es.domain.notices import DUPLICATE
-from hermes_es.history.invariants import Found, Invariants
+from hermes_es.history.invariants import Found
+from hermes_es.history.verify import verify
 from hermes_es.store import log
 from hermes_es.store.reader import Reader
-from projections import VIEWS, VIEWS_OF, ledger, outbox, recovery, schedule, sessions
+from projections import ledger, outbox, recovery, schedule, sessions
 from projections.queue import MESSAGES, UNANSWERED
 
 if TYPE_CHECKING:
@@ -64,9 +68,9 @@ class Backlog:
 
 def violations(world: "World") -> list[str]:
     records = list(chain.from_iterable(log.pages(world.database, 0, world.position, log.WITH_TEXT)))
-    invariants = Invariants()
-    found = [*chain.from_iterable(map(invariants.feed, records)), *invariants.finish()]
-    for check in (_acknowledgements, _verdicts, _processes, _deliveries, _views):
+    names = {"rule": "", "view": "rebuilt views equal live views: "}
+    found = [names.get(one.check, "the log is sound: ") + one.problem for one in verify(world.database).findings]
+    for check in (_acknowledgements, _verdicts, _processes, _deliveries):
         found += check(world, records)
     return found
 
@@ -144,17 +148,3 @@ def _deliveries(world: "World", records: Sequence[Record]) -> Found:
         if position < latest[sent.target]:
             yield f"each chat gets its texts in order: {sent.key} came after a later one"
         latest[sent.target] = position
-
-
-def _views(world: "World", records: Sequence[Record]) -> Found:
-    """Fold the log with no cache, no undo and no SQL, and compare."""
-    folded: dict[Any, dict[str, Any]] = {view: {} for view in VIEWS}
-    for record in records:
-        for view in VIEWS_OF[type(record.event)]:
-            for id in view.keys(record):
-                folded[view][id] = view.fold(folded[view].get(id) or view.row(id), record)
-    with world.es.wiring.store.read() as db:
-        for view, rows in folded.items():
-            live = {row.id: row for row in db.select(view)}
-            for id in sorted(id for id in {*rows, *live} if rows.get(id) != live.get(id)):
-                yield f"rebuilt views equal live views: {view.name} differs in {id}"

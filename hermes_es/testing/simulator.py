@@ -21,7 +21,8 @@ from projections.schedule import JOBS
 
 Step = tuple[Any, ...]
 """The name of one of `Player`'s methods, then its arguments."""
-_STEPS = 18
+_STEPS = 16
+_PAST_THE_BOUND = 45
 _SETTLE_WITHIN = "30m"
 # The limits on silence are short, so that a scenario of a few minutes reaches them.
 _CONFIG = """liveness = {{ inactivity_seconds = 12, script_seconds = 12, floor_seconds = 36, stamp_seconds = 5 }}
@@ -31,9 +32,9 @@ session_reset = {{ mode = "{reset}", idle_minutes = 0.5 }}
 queue = {{ mode = "{mode}", max_parallel = {parallel} }}
 scheduler.max_parallel = {parallel}
 """
-_SCHEDULES = ("every 20s", "every 45s", "* * * * *", "in 3s", "in 20s")
+_SCHEDULES = ("every 15s", "every 45s", "* * * * *", "in 1s", "in 1s", "in 5s")
 _SCRIPTS = (
-    *("echo done", "work 2s; echo done", "echo begun; work 8s; echo done", "work 50s", "sleep 3s; exit 1"),
+    *("echo done", "work 2s; echo done", "echo begun; work 8s; echo done", "work 50s", "work 50s", "sleep 3s; exit 1"),
     *("echo begun; hang", "trap 3s; hang", "trap 15s; work 20s", "trap 15s; hang", "background 20s; echo done"),
 )
 
@@ -59,7 +60,7 @@ class Scenario:
         # Each seed has only some kinds of fault, so that none is always masked by another.
         faults = [kind for kind in _faults(random, nodes) if random.random() < 0.4]
         kinds = [*_work(random, nodes), *faults]
-        steps = [*(("start", node) for node in nodes), _job(random, "j0")]
+        steps = [*(("start", node) for node in nodes), _job(random, "j0"), ("advance", 1)]
         for _ in range(_STEPS):
             steps.append(pick(kinds)())
             if random.random() < 0.5:
@@ -171,6 +172,12 @@ class Player:
     def drain(self, node: str, restart: bool) -> None:
         self.world.stop(node, restart=restart, wait=False)
 
+    def wedge(self, node: str) -> None:
+        """It is stuck for longer than any limit on silence."""
+        self.world.freeze(node)
+        self.world.advance(_PAST_THE_BOUND)
+        self.world.thaw(node)
+
     def stall(self, points: int, seconds: float) -> None:
         self.world.at_point(points, partial(self.world.wedge, duration=seconds))
 
@@ -234,6 +241,7 @@ def _faults(random: Random, nodes: str) -> list[Callable[[], Step]]:
         lambda: ("jump", pick((-86400, -100, -10, 10, 100, 86400))),
         lambda: ("sleep", pick((8, 50)), pick(nodes)),
         lambda: ("freeze", pick(nodes), pick((8, 50))),
+        lambda: ("wedge", pick(nodes)),
         lambda: ("stall", between(1, 25), pick((15, 50))),
         lambda: ("blindfold", pick((8, 50))),
         lambda: ("tick", pick(nodes)),

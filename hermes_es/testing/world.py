@@ -84,6 +84,7 @@ class World:
         self.journal: list[Any] = []
         self.send_faults: deque[SendFault] = deque()
         self._traps: dict[int, Callable[[Life], object]] = {}
+        self._first_ids: dict[tuple[str, ...], str] = {}
         self._hosts: dict[str, Host] = {}
         self._lives: list[Life] = []
         self._loop = VirtualLoop(lambda: self.elapsed)
@@ -159,6 +160,9 @@ class World:
         receipt: Receipt | None = self.call(lambda api: api.queue.send(text, **source), node)
         receipt = receipt or self.es.queue.send(text, **source)
         self.acknowledged.append((receipt, text))
+        identity = tuple(str(source[part]) for part in ("platform", "chat_id", "message_id"))
+        if source["message_id"] is not None and self._first_ids.setdefault(identity, receipt.id) != receipt.id:
+            self.problems.append(f"a repeated message is ignored: {text[:60]!r} was taken in twice")
         self.advance(0)
         return receipt
 
