@@ -9,18 +9,6 @@ import asyncio
 import hermes_es
 
 
-async def work_on(es: hermes_es.AsyncConnection, run: str) -> None:
-    await es.runs.start(run)
-    try:
-        for _ in range(3):
-            await asyncio.sleep(0.01)
-            await es.runs.progress(run)  # refused once the run is cancelled, which ends the work
-    except Exception as error:  # noqa: BLE001  it goes into the ledger
-        await es.runs.fail(run, str(error))
-    else:
-        await es.runs.complete(run, output="3 pages crawled")
-
-
 async def main() -> None:
     async with hermes_es.connect_async() as es:
         if not any(job.name == "crawl" for job in await es.jobs.list()):
@@ -32,7 +20,11 @@ async def main() -> None:
         done = 0
         while done < 2:  # a real worker goes on for ever
             for due in await es.runs.claim_due("crawl"):
-                await work_on(es, due.id)
+                async with es.runs.track(due) as run:  # an exception fails the run
+                    for _ in range(3):
+                        await asyncio.sleep(0.01)
+                        await run.progress()  # refused once the run is cancelled, which ends the work
+                    run.output = "3 pages crawled"
                 done += 1
             await asyncio.sleep(0.1)
 

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from hermes_es.api import AsyncConnection, Connection, connect, connect_async
     from hermes_es.domain.errors import HermesError, Invalid, NotFound, QueueFull, Refused, StoreError, TooLarge
+    from hermes_es.domain.run import Outcome
+    from hermes_es.ports import Request
 
 __all__ = [
     "AsyncConnection",
@@ -13,17 +15,22 @@ __all__ = [
     "HermesError",
     "Invalid",
     "NotFound",
+    "Outcome",
     "QueueFull",
     "Refused",
+    "Request",
     "StoreError",
     "TooLarge",
     "connect",
     "connect_async",
 ]
+_MODULES = {"Outcome": "domain.run", "Request": "ports"} | dict.fromkeys(
+    ("AsyncConnection", "Connection", "connect", "connect_async"), "api"
+)
 
 
 def __getattr__(name: str) -> object:
     """Load on first use, so that the command line and the pytest plugin start quickly."""
     if name not in __all__:
         raise AttributeError(f"module 'hermes_es' has no attribute {name!r}")
-    return getattr(import_module("hermes_es.api" if "onnect" in name else "hermes_es.domain.errors"), name)
+    return getattr(import_module(f"hermes_es.{_MODULES.get(name, 'domain.errors')}"), name)

@@ -171,8 +171,8 @@ class Runs(Calls[Mode]):
     def cancel(self, tx: Transaction, run: str) -> RunReport:
         return run_report(tx, runs.cancel(tx, ledger.find(tx, run).id))
 
-    def track(self, job: str) -> "Tracked":
-        """Claim, start and end a run in one `with`, or `async with`."""
+    def track(self, job: str | RunReport) -> "Tracked":
+        """Claim, start and end a run in one `with`, or `async with`. It also takes a run from `claim_due`."""
         return Tracked(self, job)
 
     @query
@@ -219,15 +219,15 @@ class Runs(Calls[Mode]):
 class Tracked:
     """Set `output` before leaving. An exception fails the run, and goes on its way."""
 
-    def __init__(self, calls: Any, job: str) -> None:
-        self.id = self.output = ""
+    def __init__(self, calls: Any, job: str | RunReport) -> None:
+        self.id, self.output = job.id if isinstance(job, RunReport) else "", ""
         self._calls, self._job = calls, job
 
     def progress(self) -> Any:
         return self._calls.progress(self.id)
 
     def __enter__(self) -> "Tracked":
-        self.id = self._calls.claim(self._job).id
+        self.id = self.id or self._calls.claim(self._job).id
         self._calls.start(self.id)
         return self
 
@@ -235,7 +235,7 @@ class Tracked:
         self._end(error)
 
     async def __aenter__(self) -> "Tracked":
-        self.id = (await self._calls.claim(self._job)).id
+        self.id = self.id or (await self._calls.claim(self._job)).id
         await self._calls.start(self.id)
         return self
 

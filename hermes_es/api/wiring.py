@@ -90,6 +90,10 @@ def open_home(given: Home = None, progress: Progress | None = None, clock: Clock
             raise
     except OSError as error:
         raise StoreError(f"cannot use the home {home}: {error}") from error
+    if settings.chronos.arms_timers:
+        from hermes_es.runtime.asleep import Armer
+
+        store.listeners.append(Armer(store, presence))
     return Wiring(home, store, presence)
 
 

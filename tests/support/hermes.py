@@ -44,7 +44,7 @@ def hermes(request, tmp_path):
     if not os.environ.get("TEST_HERMES_ENV") or not (environment / "bin/hermes").exists():
         pytest.skip("TEST_HERMES_ENV does not name an environment with hermes-agent 0.19.0")
     if not os.environ.get(_INSIDE):
-        request.node.runtest = partial(_run_inside, _namespace(), request, tmp_path)
+        request.node.runtest = partial(_run_inside, namespace(), request, tmp_path)
         yield None
         return
     assert [name for _, name in socket.if_nameindex() if _is_up(name)] == ["lo"], "Hermes could reach other hosts"
@@ -62,7 +62,7 @@ def _ip():
     return shutil.which("ip", path=os.environ["PATH"] + ":/usr/sbin:/sbin")
 
 
-def _namespace():
+def namespace():
     """The words that run a command inside. The shell stays as process 1, to reap orphans."""
     if not (shutil.which("unshare") and _ip()):
         pytest.skip("a network namespace needs `unshare` and `ip`")
@@ -75,11 +75,11 @@ def _namespace():
     return words
 
 
-def _run_inside(namespace, request, tmp_path):
+def _run_inside(inside, request, tmp_path):
     options = ["-q", "--tb=short", "-p", "no:cacheprovider", f"--basetemp={tmp_path / 'inside'}"]
     kept = {name: value for name, value in os.environ.items() if not name.upper().endswith("_PROXY")}
     done = subprocess.run(
-        [*namespace, sys.executable, "-m", "pytest", *options, request.node.nodeid],
+        [*inside, sys.executable, "-m", "pytest", *options, request.node.nodeid],
         cwd=request.config.rootpath,
         env={**kept, _INSIDE: "1", "CI": "1"},  # so that a skip in there fails
         capture_output=True,
@@ -128,7 +128,7 @@ class Hermes:
 
     @property
     def argv(self):
-        return self._program("hermes")
+        return self.program("hermes")
 
     def configure(self, settings):
         """Merge settings into config.yaml."""
@@ -141,7 +141,7 @@ class Hermes:
 
     def python(self, source, *args, code=0):
         """Run source in Hermes's own interpreter, where its modules can be imported."""
-        return self._run([*self._program("python"), "-c", source, *args], code, "")
+        return self._run([*self.program("python"), "-c", source, *args], code, "")
 
     def gateway(self, port=8642):
         """Start `hermes gateway run` with its API server, and return that server's address once it is up."""
@@ -168,7 +168,7 @@ class Hermes:
         except httpx.TransportError:
             return False
 
-    def _program(self, name):
+    def program(self, name):
         return ["env", "-i", *(f"{key}={value}" for key, value in self.env.items()), str(self._bin / name)]
 
     def _run(self, argv, code, input):
