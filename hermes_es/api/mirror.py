@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import PydanticSerializationError
 
 from hermes_es.adapters.hermes_home import chats, config, cron
 from hermes_es.adapters.hermes_home.files import Source, Stamp, is_settled, stamp
@@ -203,8 +204,10 @@ class Mirror:
                 try:
                     events = ticket.result()
                     counts.update({kind: int(events > 0), "events": events})
-                except (Refused, ValidationError) as error:
-                    self._source.leave_out(what, str(error) if isinstance(error, Refused) else explain(error))
+                except (Refused, PydanticSerializationError) as error:
+                    self._source.leave_out(what, str(error))
+                except ValidationError as error:
+                    self._source.leave_out(what, explain(error))
             done += len(batch)
             if progress:
                 progress(done, total)

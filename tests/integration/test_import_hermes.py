@@ -7,6 +7,8 @@ import sys
 from contextlib import closing
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from hermes_es.api.mirror import Mirror
 from hermes_es.domain.errors import Invalid, Refused
@@ -429,3 +431,56 @@ def test_what_was_forgotten_is_not_imported_again(es, old, sync):
     old.session("s2", "2027-01-04 00:00")
     sync()
     assert [row.session_id for row in es.sessions.boundaries(key)] == ["s2"]
+
+
+ODD = st.sampled_from(
+    ["\ud800", "\0", "../x", "x" * 5000, "", "0001-01-01", "9999-12-31T23:59", -1, 10**18, 1e300, [1], {}]
+)
+FIELDS = st.sampled_from(
+    [
+        *(("job", name) for name in ("id", "name", "prompt", "script", "skills", "repeat", "deliver", "paused_reason")),
+        *(("run", name) for name in ("id", "job", "status", "claimed_at", "finished_at", "progress_at", "error")),
+        *(("session", name) for name in ("session_key", "session_id", "updated_at", "origin", "resume_reason")),
+        *(("sessions", name) for name in ("id", "session_key", "started_at", "end_reason", "origin_json")),
+        *(("gateway", name) for name in ("default_reset_policy", "reset_by_type", "timezone")),
+    ]
+)
+
+
+def test_no_odd_value_stops_an_import_or_makes_the_next_one_add_anything(sync, home, tmp_path):
+    homes = (HermesHome(tmp_path / str(number)) for number in range(10**6))
+
+    @settings(max_examples=150)
+    @given(FIELDS, ODD)
+    def check(field, value):
+        (where, name), old = field, next(homes)
+        own = old.path.name
+        (home / "config.toml").write_text("")  # or only the first home's settings would be written
+        stored = value if isinstance(value, int | float) or value == ascii(value)[1:-1] else ascii(value)
+        old.job(own, enabled=False)
+        old.run(1, job=own)
+        key = old.session(own, chat=own)
+        if where == "job":
+            old.write("cron/jobs.json", [{**old.jobs[own], name: value}])
+        elif where == "run":
+            old.run(2, **{"job": own, name: str(stored) if name == "job" else stored})
+        elif where == "session":
+            times = dict.fromkeys(("created_at", "updated_at"), "2027-01-01T10:00:00")
+            entry = {"session_id": own, "origin": {"platform": "irc", "chat_id": own}, **times, name: value}
+            old.write("sessions/sessions.json", {f"agent:main:irc:dm:{entry.get('session_key', own)}": entry})
+        elif where == "sessions":
+            old.put("sessions", **{"id": "x", "source": "irc", "session_key": key + "x", "started_at": 1, name: stored})
+        else:
+            old.write("gateway.json", {name: {value: value} if isinstance(value, str) else value})
+        sync(activate=True, source=old).model_dump_json()
+        assert sync(activate=True, source=old).events == 0
+
+    check()
+
+
+def test_a_file_name_that_is_not_text_is_listed(old, sync):
+    old.job(script="a.sh")
+    for name in ("scripts/a.sh", "scripts/\udcff.sh", "cron/output/\udcff/2027-01-01_08-00-05.md"):
+        old.write(name, "true")
+    report = sync()
+    assert (report.files, len(json.loads(report.model_dump_json())["not_carried_over"])) == (1, 2)

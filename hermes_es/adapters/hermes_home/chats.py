@@ -75,7 +75,8 @@ def read_chats(source: Source, message_limit: int) -> Chats:
         for fields in tables.rows("sessions", "ORDER BY started_at", only={*_Row.model_fields, "session_key"}):
             if key := fields.get("session_key"):
                 with source.item(f"session id {fields.get('id')}"):
-                    rows[str(key)].append(_Row.model_validate(fields))
+                    row = _Row.model_validate(fields)
+                    rows[str(key)].append(row)
         for key in {**entries, **rows}:
             with source.item(f"session {key}"):
                 fields = given(entries[key]) if key in entries else _pruned_entry(tables, rows[key][-1])

@@ -116,8 +116,11 @@ def _resets(source: Source, merged: Fields, legacy: Fields, variables: dict[str,
             excluded = {"notify_exclude_platforms": default["notify_exclude_platforms"]}
             table |= SessionReset.model_validate(excluded).model_dump(exclude_defaults=True)
     for name in ("by_type", "by_platform"):
-        if overrides := given(legacy.get(f"reset_{name}")):
-            table[name] = {key: _policy(source, f"reset_{name}.{key}", given(rule)) for key, rule in overrides.items()}
+        for key, rule in given(legacy.get(f"reset_{name}")).items():
+            if key.isprintable():
+                table.setdefault(name, {})[key] = _policy(source, f"reset_{name}.{key}", given(rule))
+            else:
+                source.leave_out(f"setting reset_{name}.{key}", "its name is not printable text")
     return table
 
 

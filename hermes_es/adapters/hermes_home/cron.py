@@ -76,7 +76,7 @@ def read_job_entries(source: Source, settings: Settings, tz: str) -> Jobs:
                 raise Invalid("an earlier job has the same id")
             if idle := [key for key in (*entry.spec.extra, *_UNSUPPORTED) if job.get(key)]:
                 source.leave_out(f"{', '.join(idle)} of job {entry.spec.id}", "no setting of a job does that here")
-    return Jobs(list(entries.values()), {*ids, *entries})
+    return Jobs(list(entries.values()), {*filter(str.isprintable, ids), *entries})
 
 
 def read_executions(source: Source, tz: str) -> list[Execution]:
@@ -96,6 +96,8 @@ def read_executions(source: Source, tz: str) -> list[Execution]:
     for job, names in unclaimed.items():
         for name in sorted({*names} & {*early[job]}):
             with source.item(f"output {job}/{name}"):
+                if not job.isprintable():
+                    raise Invalid("its folder is not named for a job")
                 at = instant(_with_offset(datetime.strptime(name, _OUTPUT_NAME).replace(tzinfo=zone(tz))))
                 id = derive_id("hermes", job, name)
                 executions.append(Execution(id, job, "completed", at, finished_at=at, output=name, in_ledger=False))

@@ -51,6 +51,8 @@ class Source:
         self._scratch.cleanup()
 
     def leave_out(self, what: str, why: str) -> None:
+        """Both can quote a record, which need not be short or valid Unicode."""
+        what, why = (text[:2000].encode(errors="backslashreplace").decode() for text in (what, why))
         self.left_out.append((what, why))
 
     @contextmanager

@@ -54,7 +54,9 @@ def _files(source: Source, folder: Path, name: str) -> Iterator[tuple[Path, str]
     root = folder.resolve()
     for path in sorted(root.rglob("*")):
         relative = f"{name}/{path.relative_to(root)}"
-        if path.is_symlink() and not (path.is_file() and path.resolve().is_relative_to(root)):
+        if not relative.isprintable():
+            source.leave_out(relative, "its name is not printable text")
+        elif path.is_symlink() and not (path.is_file() and path.resolve().is_relative_to(root)):
             source.leave_out(relative, "it is a link to something other than a file beside it")
         elif path.is_file() and "__pycache__" not in path.parts:
             yield path, relative
