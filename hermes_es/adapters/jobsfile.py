@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from hermes_es.domain import schedule
 from hermes_es.domain.address import Address
 from hermes_es.domain.errors import Invalid, TooLarge, explain
-from hermes_es.domain.jobspec import Entry, JobSpec, on_one_line
+from hermes_es.domain.jobspec import Entry, JobSpec, Text, on_one_line
 from hermes_es.domain.machine import derive_id
 from hermes_es.domain.schedule import Schedule
 from hermes_es.domain.times import MINUTE, read_timestamp, zone
@@ -24,7 +24,7 @@ _KEPT = ("provider", "base_url", "enabled_toolsets", "attach_to_session", "reaso
 """Hermes's settings for its own agent. They are stored with the job and exported again."""
 _PAUSE = ("enabled", "state", "paused_reason")
 _FLAG, _COUNT = TypeAdapter(bool), TypeAdapter(int)
-_EXTRA = TypeAdapter(dict[str, str | bool | list[str]])
+_EXTRA = TypeAdapter(dict[str, Text | bool | list[Text]])
 
 
 def read_jobs_file(path: Path, settings: Settings) -> list[Entry]:

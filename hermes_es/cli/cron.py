@@ -15,6 +15,7 @@ from hermes_es.cli.render import answer, details, print_json, say
 from hermes_es.domain.delivery import resolve
 from hermes_es.domain.errors import Invalid
 from hermes_es.domain.times import instant, local, show_time
+from hermes_es.settings.agent import KINDS
 
 _SECONDS = click.FloatRange(min=0)
 _JOB_OPTIONS = (
@@ -59,11 +60,15 @@ def job_options(function: Callable[..., None]) -> Callable[..., None]:
 
 
 @click.group("cron", cls=options.Group, invoke_without_command=True)
+@options.at
+@options.as_json
 @click.pass_context
-def cron_command(ctx: click.Context) -> None:
-    """Scheduled jobs and their runs."""
+def cron_command(ctx: click.Context, at: str | None, as_json: bool) -> None:
+    """Scheduled jobs and their runs. With no command, it lists the jobs."""
     if ctx.invoked_subcommand is None:
-        ctx.invoke(cron_reports.list_jobs)
+        ctx.invoke(cron_reports.list_jobs, at=at, as_json=as_json)
+    elif at or as_json:
+        raise click.UsageError(f"Put --at and --json after `{ctx.invoked_subcommand}`.")
 
 
 @cron_command.command()
@@ -110,7 +115,7 @@ def pause(job: str | None, everything: bool, reason: str, as_json: bool) -> None
     """Pause a job, or all of them. Runs that are going are not stopped."""
     if job := _one_or_all(job, everything):
         paused = connect().jobs.pause(job, reason)
-        answer(paused, as_json, f"Paused {paused.name} ({paused.id}).")
+        answer(paused, as_json, f"Paused {_label(paused)}.")
     else:
         connect().jobs.pause_all(reason)
         answer({"paused": True}, as_json, "Paused the scheduler. `cron resume --all` undoes this.")
@@ -136,7 +141,7 @@ def resume(job: str | None, everything: bool, as_json: bool) -> None:
 def remove(job: str, as_json: bool) -> None:
     """Remove a job. Its history stays."""
     removed = connect().jobs.remove(job)
-    answer(removed, as_json, f"Removed {removed.name} ({removed.id}). Its history stays.")
+    answer(removed, as_json, f"Removed {_label(removed)}. Its history stays.")
 
 
 @cron_command.command()
@@ -191,6 +196,10 @@ def _one_or_all(job: str | None, everything: bool) -> str | None:
     return job
 
 
+def _label(job: JobReport) -> str:
+    return job.id if job.name == job.id else f"{job.name} ({job.id})"
+
+
 def _long(at: int, tz: str) -> str:
     return f"{local(at, tz):%a} {show_time(at, tz)}"
 
@@ -199,7 +208,7 @@ def _show(es: Connection, verb: str, job: JobReport, as_json: bool) -> None:
     if as_json:
         print_json(job)
         return
-    say(f"{verb} {job.name} ({job.id}).")
+    say(f"{verb} {_label(job)}.")
     times = "\n".join(_long(instant(at), job.tz) for at in es.jobs.upcoming(job.id, 3))
     details([("Read as", job.reading), ("State", job.state if job.state != "scheduled" else ""), ("Next", times)])
     for lack in _lacks(es, job):
@@ -209,12 +218,15 @@ def _show(es: Connection, verb: str, job: JobReport, as_json: bool) -> None:
 def _lacks(es: Connection, job: JobReport) -> Iterator[str]:
     """What would keep the job from doing its work. None is a refusal, as the service's environment may differ."""
     library, settings = Library(es.wiring.home), es.wiring.settings
+    has_agent = any(getattr(settings.agent, kind) for kind in KINDS)
     if job.script:
         try:
             library.script(job.script, job.workdir)
         except Invalid as error:
             yield str(error)
     yield from (f"there is no skills/{name}/SKILL.md in the home" for name in job.skills if library.skill(name) is None)
+    if (job.prompt or job.skills or job.script) and not job.no_agent and not has_agent:
+        yield "no agent is configured; see [agent] in config.toml"
     targets = resolve((*job.deliver, *job.failure_deliver), job.origin, settings.delivery.home)
     for platform in sorted({target.platform for target in targets if not settings.reaches(target.platform)}):
         yield f"no sender is configured for {platform}; see docs/delivery.md"

@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 
 import click
@@ -12,6 +13,7 @@ from hermes_es.api.runs import RunOutput, RunReport
 from hermes_es.cli import options
 from hermes_es.cli.options import Command, connect
 from hermes_es.cli.render import details, duration, local_time, plain, print_json, say, table
+from hermes_es.domain.errors import NotFound
 
 _HIDDEN = ("paused", "completed")
 
@@ -108,8 +110,11 @@ def skips(job: str | None, limit: int, at: str | None, as_json: bool) -> None:
 @options.at
 @options.as_json
 def output(run: str, at: str | None, as_json: bool) -> None:
-    """Print what a run wrote, or has written so far."""
-    found = connect().runs.output(run, at=at)
+    """Print what a run wrote, or has written so far. A job stands for its latest run."""
+    es = connect()
+    with suppress(NotFound):
+        run = next((latest.id for latest in es.runs.list(run, limit=1, at=at)), run)
+    found = es.runs.output(run, at=at)
     print_json(found) if as_json else print_output(found)
 
 

@@ -14,6 +14,8 @@ Overlap = Literal["skip", "queue", "allow"]
 Seconds = Annotated[float, Field(ge=0, le=1e9)]
 Argument = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=100_000)]
 """Text that the system can hand to a process."""
+Text = Annotated[str, StringConstraints(max_length=2**31)]
+"""Any constraint makes pydantic refuse half of a surrogate pair, which JSON can hold and UTF-8 cannot."""
 
 
 def on_one_line(text: str) -> str:
@@ -57,7 +59,7 @@ class Policy(Value):
 class Task(Value):
     id: Label = ""
     name: Label = ""
-    prompt: str = ""
+    prompt: Text = ""
     command: Argument = ""
     skills: Names = ()
     script: Label = ""
@@ -84,8 +86,8 @@ class Task(Value):
 class JobSpec(Task, Policy):
     """A job as a user gives it."""
 
-    schedule: str
-    tz: str | None = None
+    schedule: Text
+    tz: Text | None = None
 
     @model_validator(mode="after")
     def _has_one_kind_of_work(self) -> Self:
@@ -120,4 +122,4 @@ class Entry(Value):
     next_at: int | None = None
     fired: Annotated[int, Field(ge=0, le=10**12)] = 0
     paused: bool = False
-    paused_reason: str = ""
+    paused_reason: Text = ""

@@ -27,7 +27,7 @@ def test_create_says_how_it_read_the_schedule_and_what_the_job_lacks(cli):
     flags = ["--name", "news", "--tz", "Asia/Tokyo", "--skill", "digest", "--script", "x.sh", "--deliver", "discord:1"]
     done = cli("cron", "add", "weekdays at 9am", "Sum up.", *flags)
     assert "cron 0 9 * * 1-5 in Asia/Tokyo" in done.stdout and done.stdout.count("09:00:00 JST") == 3
-    for lack in ("x.sh does not exist", "skills/digest/SKILL.md", "no sender is configured for discord", "no service"):
+    for lack in ("x.sh does not exist", "skills/digest/SKILL.md", "for discord", "no agent", "no service"):
         assert lack in done.stderr
 
 
@@ -79,7 +79,7 @@ def test_pause_resume_and_remove_show_in_the_list_now_and_in_the_past(cli, live)
     assert cli.json("cron", "status", code=1)["paused"]
     cli("cron", "resume", "--all")
     cli("cron", "rm", "a")
-    assert cli.json("cron", "list") == []
+    assert cli.json("cron") == []
     assert [job["state"] for job in cli.json("cron", "list", "--at", position)] == ["scheduled"]
 
 
@@ -98,6 +98,7 @@ def test_an_overdue_job_is_shown_and_its_runs_and_skips_share_a_table(cli, conne
     assert rows(cli("cron", "skips"))[0]["REASON"] == "missed"
     output = cli("cron", "output", failed["RUN"])
     assert (output.stdout, output.stderr) == ("out\n", "why\n")
+    assert cli.json("cron", "output", "yearly")["status"] == "running"
 
 
 def test_with_no_service_run_and_backfill_do_the_work_themselves(cli, live):

@@ -171,6 +171,7 @@ def test_export_then_import_gives_the_same_jobs(es, load, clock, tmp_path):
         ({"descripton": "x"}, "descripton: unknown key; did you mean description"),
         ({"deliver_to": {"chat_id": "1"}}, "deliver_to: "),
         ({"deliver_to": {"platform": "telegram", "chat_id": 1e12}}, "deliver_to: "),
+        *(({key: "\ud83d"}, f"{key}.*unicode") for key in ("schedule", "prompt", "tz", "provider", "paused_reason")),
         ({"repeat": "often"}, "repeat: "),
         ({"enabled": "perhaps"}, "enabled: "),
         ({"timezone": "Mars"}, ".*unknown time zone"),

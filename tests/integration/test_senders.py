@@ -198,6 +198,12 @@ def test_a_success_whose_body_is_cut_off_is_a_success(send, services):
     assert send("telegram:7") is None
 
 
+@pytest.mark.parametrize("target", ["telegram:7", "discord:7"])
+def test_a_web_page_in_place_of_the_api_is_no_delivery(send, services, target):
+    services.script.append((200, "<!DOCTYPE html>"))
+    assert send(target).permanent
+
+
 def test_a_refused_connection_is_certain_and_temporary(send):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

@@ -45,7 +45,7 @@ class DiscordSender:
         answer = await web.post("Discord", url, orjson.dumps(message), headers, self.timeout, (token,))
         if isinstance(answer, SendFailure):
             return answer
-        if 200 <= answer.status < 300:
+        if answer.is_api_success:
             return None
         return answer.failure("Discord", answer.fields.get("message"), answer.fields.get("retry_after"))
 

@@ -42,7 +42,7 @@ class TelegramSender:
         if isinstance(answer, SendFailure):
             return answer
         fields = answer.fields
-        if answer.status == 200 and fields.get("ok", True):
+        if answer.is_api_success and fields.get("ok", True):
             return None
         advice = given if isinstance(given := fields.get("parameters"), dict) else {}
         detail = fields.get("description")

@@ -39,6 +39,11 @@ class Answer(NamedTuple):
                 return fields
         return {}
 
+    @property
+    def is_api_success(self) -> bool:
+        """A wrong base URL can lead to a web page, which answers 200 and delivers nothing."""
+        return 200 <= self.status < 300 and not self.text.lstrip().startswith("<")
+
     def failure(self, service: str, detail: object = None, wait: object = None) -> SendFailure:
         """Trying again can help only where the fault is the server's, or it asks for patience."""
         return SendFailure(
