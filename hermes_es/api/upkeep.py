@@ -33,8 +33,11 @@ class Restored(Report):
 def verify_home(given: Home = None, head: str | None = None, progress: Progress | None = None) -> Verification:
     """As `es.events.verify`, but it repairs nothing first, and a store that does not open is a finding."""
     home = find_home(given)
+    settings = load_settings(home)
+    if not (settings.store or (home / DATABASE_FILE).exists() or (home / MARKER_FILE).exists()):
+        return verify.unreadable(StoreError(f"there is no store in {home}"))
     try:
-        database, _ = open_database(home, load_settings(home))
+        database, _ = open_database(home, settings)
     except StoreError as error:
         return verify.unreadable(error)
     with closing(database):

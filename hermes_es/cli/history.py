@@ -11,6 +11,7 @@ import click
 from hermes_es.cli import options
 from hermes_es.cli.options import Command, Function, connect, given_home
 from hermes_es.cli.render import answer, local_time, plain, print_json, progress_bar, say, table
+from hermes_es.domain.times import show_duration
 from hermes_es.history.lines import counted, from_difference, quote
 from hermes_es.history.reports import EventReport
 
@@ -184,7 +185,9 @@ def _line(event: EventReport, tz: str) -> str:
 
 
 def _changes(changes: Sequence["Change"], tz: str, indent: str) -> list[str]:
-    def show(value: object) -> str:
+    def show(name: str, value: object) -> str:
+        if name in ("bound", "schedule.every") and isinstance(value, int):
+            return show_duration(value)
         return local_time(value, tz) if isinstance(value, datetime) else quote(value)
 
     lines = []
@@ -193,5 +196,5 @@ def _changes(changes: Sequence["Change"], tz: str, indent: str) -> list[str]:
         lines.append(f"{indent}{sign} {change.subject}")
         for name, (old, new) in change.fields.items():
             values = from_difference(old, new) if sign == "~" else [new if sign == "+" else old]
-            lines.append(f"{indent}    {name}: {' → '.join(map(show, values))}")
+            lines.append(f"{indent}    {name}: {' → '.join(show(name, value) for value in values)}")
     return lines

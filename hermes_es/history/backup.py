@@ -65,7 +65,7 @@ def verified_copy(path: Path, home: Path, progress: Progress | None) -> Iterator
             problems = [finding for finding in found.findings if finding.check != "view"]  # views are rebuilt
             if problems:
                 place = f" at position {problems[0].position}" if problems[0].position else ""
-                problem = problems[0].problem.replace(str(staged), str(path))
+                problem = problems[0].problem.replace(str(staged), "it").partition(". Keep a copy")[0]
                 raise Refused(f"{path} does not verify{place}, so nothing was restored: {problem}")
             with database.write() as sql:
                 if schema.get_meta(sql, _HEAD) not in (None, found.head):

@@ -48,7 +48,7 @@ class Plan(NamedTuple):
 def plan(db: Reader, home: Path, session: str | None, job: str | None, before: str | datetime | None) -> Plan:
     if sum(given is not None for given in (session, job, before)) != 1:
         raise Invalid("give one of session, job and before")
-    others = sorted(path.name for path in home.glob("*.db") if path.name != "events.db")
+    others = sorted(path.name for path in home.glob("*.db*") if not path.name.startswith("events.db"))
     copies = [f"{name}, a copy of the store in the home: delete it yourself" for name in others]
     if before is not None:
         return _plan_before(db, db.time(before), copies)

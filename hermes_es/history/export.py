@@ -18,7 +18,7 @@ from hermes_es.history.formats import WRITERS, Page, cloud_event
 from hermes_es.history.search import Search
 from hermes_es.history.tables import TABLES
 from hermes_es.store import log
-from hermes_es.store.reader import Reader
+from hermes_es.store.reader import Past, Reader
 from hermes_es.store.rebuild import Progress
 from hermes_es.store.store import Store
 
@@ -89,7 +89,7 @@ class Exporter:
             source = f"urn:hermes-es:store:{cursors.link(db, 1).hex()[:16]}"
 
         def rows(db: Reader, records: Sequence[Record]) -> Page:
-            then = db.at(found.until) if table.opening and found.until < db.position else db
+            then = Past(db.sql, db.settings, found.until, db.moment) if found.until < db.position else db
             page = [row for record in records if (row := table.row(then, record, text))]
             if self._progress and records:
                 self._progress(records[-1].position - found.after, found.until - found.after)

@@ -15,25 +15,27 @@ from hermes_es.domain.machine import Event
 from hermes_es.domain.times import END_OF_TIME, show_duration, show_time
 
 QUOTE_CHARACTERS = 80
-_TIMES = ("at", "slot", "first_slot", "last_slot", "not_before")
+_TIMES = ("at", "slot", "first_slot", "last_slot", "not_before", "anchor")
 _NEXT = "|; next due {next_at:time}"
 _TOKENS = "|, {input_tokens} tokens in|, {output_tokens} out"
 _SILENCE = "|; silent for {silence:span}|, against a bound of {bound:span}"
 _LINES = {
-    "job.created": "created, to run {schedule.reading}|: {task.command:quote}|: {task.prompt:quote}" + _NEXT,
+    "job.created": "was created, to run {schedule.reading}|: {task.command:quote}|: {task.prompt:quote}" + _NEXT,
     "job.fired": "fired the slot of {slot:time} ({source})" + _NEXT,
-    "job.skipped": "skipped {count:slot} ({reason}), from {first:time} to {last:time}| under the rule {rule}"
+    "job.skipped": "skipped {count:slot} ({reason}) from {first:time} to {last:time}| under the rule {rule}"
     "|; it was {lateness:span} late, with {grace:span} of grace",
     "job.deferred": "put off {slots:slot} ({source}) for attempt {attempt}|, not before {not_before:time}",
-    "job.paused": "paused| by the jobs file{by_file:if}|: {note:quote}",
-    "job.resumed": "resumed" + _NEXT,
-    "job.held": "held, as Hermes may still be running it",
-    "job.activated": "taken over from Hermes",
-    "job.completed": "completed: it has no slot left",
+    "job.paused": "was paused| by the jobs file{by_file:if}|: {note:quote}",
+    "job.resumed": "was resumed" + _NEXT,
+    "job.held": "is held, as Hermes may still be running it",
+    "job.activated": "was taken over from Hermes",
+    "job.completed": "is completed: it has no slot left",
     "job.errored": "stopped: {error}",
+    "job.removed": "was removed",
+    "job.recovered": "has recovered from its trouble",
     "job.troubled": "had trouble ({trouble})|, and an alert was queued{alerted:if}",
-    "job.forgotten": "forgotten: its text is erased",
-    "run.claimed": "claimed ({source}, attempt {attempt})| for the slot of {slot:time}| by node {node}"
+    "job.forgotten": "was forgotten: its text is erased",
+    "run.claimed": "was claimed ({source}, attempt {attempt})| for the slot of {slot:time}| by node {node}"
     "|; it may be silent for {bound:span}",
     "run.started": "started| as pid {process.pid}",
     "run.spawned": "went on as pid {process.pid}",
@@ -44,7 +46,7 @@ _LINES = {
     "run.unknown": "was marked unknown ({reason})|; evidence on its owner: {evidence.proof}" + _SILENCE,
     "run.late_result": "reported after its end that it had {outcome}; the status stays|: {output:quote}",
     "run.reaped": "has no process left to watch",
-    "session.opened": "seen for the first time, on {platform} ({chat_type})",
+    "session.opened": "was seen for the first time, on {platform} ({chat_type})",
     "session.started": "began the session {session_id}",
     "session.touched": "was written to",
     "session.reset": "ended the session {session_id} ({reason})|; last active {active_at:time}"
@@ -54,7 +56,7 @@ _LINES = {
     "session.suspended": "was suspended ({reason})| after {restart_count:restart} in a row, of {max_restarts} allowed",
     "session.held": "is held against resets by {name:quote}",
     "session.released": "is no longer held by {name:quote}",
-    "session.forgotten": "forgotten: its text, key and address are erased",
+    "session.forgotten": "was forgotten: its text, key and address are erased",
     "message.accepted": "accepted the {kind} message {message:id}|: {text:quote}",
     "message.superseded": "let message {by:id} overwrite {message:id}, whose text goes into the same turn",
     "message.answered": "answered the command {message:id}|: {reply:quote}",
@@ -68,7 +70,7 @@ _LINES = {
     "turn.stopped": "stopped turn {turn:id} ({reason})",
     "turn.late_result": "got a late reply to turn {turn:id}, which is not delivered|: {reply:quote}",
     "turn.reaped": "has no process left from its last turn",
-    "delivery.queued": "queued: a {kind} on {platform}| for {target}|: {text:quote}",
+    "delivery.queued": "was queued: {kind} on {platform}| for {target}|: {text:quote}",
     "delivery.attempted": "is being sent by node {node}",
     "delivery.part_sent": "has sent {parts_sent:part}",
     "delivery.deferred": "will be tried again at {retry_at:time}|, though it may have arrived{uncertain:if}"
@@ -85,7 +87,7 @@ _LINES = {
     "scheduler.paused": "paused every job|: {note:quote}",
     "scheduler.resumed": "resumed its jobs",
     "session.mirrored": "was copied from Hermes's files|; last active {active_at:time}",
-    "session.activated": "taken over from Hermes",
+    "session.activated": "was taken over from Hermes",
     "request.answered": "was answered, and its idempotency key noted",
     "store.erased": "erased the text of {positions:event}| in stream {subject}| from before {before:time}",
     "store.restored": "was restored from a backup that ends at position {position:d}",
@@ -134,7 +136,7 @@ class _Wording(Formatter):
 
 def summary(event: Event, tz: str) -> str:
     if isinstance(event, JobEdited):
-        line = "edited" + _listed([_edit(name, old, new) for name, (old, new) in event.edits.items()])
+        line = "was edited" + _listed([_edit(name, old, new) for name, (old, new) in event.edits.items()])
     elif event.topic in _LINES:
         line = "".join(_Wording(tz).part(template, event) for template in _LINES[event.topic].split("|"))
     else:

@@ -120,7 +120,8 @@ def pages(
 
 
 def positions(read: Reading, search: Search, newest_first: bool = False, size: int = PAGE) -> Iterator[list[int]]:
-    size = size if search.actor is None else PAGE
+    if search.actor is not None or (search.subject and search.topics):
+        size = PAGE  # most of a window may not match
     while search.after < search.until:
         with read() as db:
             if search.subject:

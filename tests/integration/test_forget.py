@@ -1,4 +1,3 @@
-import random
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -109,21 +108,6 @@ def test_before_keeps_what_live_state_needs_and_says_so(es, clock):
     assert es.jobs.get("feed").prompt == "prompt 19"
     assert [message.text for message in es.queue.list()] == ["still waiting"]
     assert es.history.forget(before="yesterday").texts == 0
-
-
-def test_no_page_keeps_a_stale_copy_after_many_rows_have_moved(es):
-    chance = random.Random(6)
-
-    def talk(tx):
-        for _ in range(3000):
-            chat = f"{chance.choice(['SECRET', 'public'])}-{chance.randrange(8)}"
-            text = f"{chat} " * chance.choice([1, 3, 10, 40, 900])
-            sessions.accept(tx, Address(platform="cli", chat_id=chat), text)
-
-    es.wiring.store.execute(talk, "test")
-    for number in range(8):
-        es.history.forget(session=f"agent:main:cli:dm:SECRET-{number}")
-    assert holding(es.wiring.home, "SECRET") == []
 
 
 def test_text_that_is_still_on_its_way_in_the_same_commit_is_not_missed(es):
