@@ -86,9 +86,8 @@ def _open_if_sound(home: Path, progress: Progress | None, clock: Clock) -> Wirin
             wiring = open_home(home, progress, clock)
             stack.callback(wiring.store.close)
             with wiring.store.read() as db:
-                if db.sql.run("PRAGMA quick_check(1)")[0][0] != "ok":
-                    return None
-        except StoreError:
+                verify.check_file(wiring.store.database, db.sql)
+        except verify.UNREADABLE:
             return None
         stack.pop_all()
     return wiring

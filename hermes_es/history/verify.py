@@ -20,10 +20,13 @@ from hermes_es.store.database import Database, Rows, Sql
 from hermes_es.store.layout import LAYOUTS, SIGNATURE, SNAPSHOT_EVERY, TABLES
 from hermes_es.store.mapper import GENESIS, chain, digest, to_record
 from hermes_es.store.rebuild import Progress
+from hermes_es.store.sqlite import SQLite
 from projections import VIEWS, VIEWS_OF
 from projections.view import View
 
 MOST_FINDINGS = 100
+UNREADABLE = (StoreError, UnicodeDecodeError)
+"""The second comes from SQLite's driver, when an error quotes bytes of a damaged schema."""
 _VANISHED = 1
 
 
@@ -57,16 +60,23 @@ def verify(database: Database, head: str | None = None, progress: Progress | Non
     try:
         with database.read() as sql:
             audit.run(sql, database.name, progress)
-    except StoreError as error:
-        audit.findings.append(Finding(position=None, check="file", problem=str(error)))
+            check_file(database, sql)
+    except UNREADABLE as error:
+        audit.cannot_read(error)
     except _Stop:
         pass  # its finding is recorded
     return audit.result()
 
 
-def unreadable(error: StoreError) -> Verification:
+def check_file(database: Database, sql: Sql) -> None:
+    """SQLite's own check, which sees the damaged index or page that no query here happened to read."""
+    if isinstance(database, SQLite) and (fault := sql.run("PRAGMA integrity_check(1)")[0][0]) != "ok":
+        raise StoreError(f"{database.name} is damaged: {' '.join(fault.split())}")
+
+
+def unreadable(error: Exception) -> Verification:
     audit = _Audit(None)
-    audit.findings.append(Finding(position=None, check="file", problem=str(error)))
+    audit.cannot_read(error)
     return audit.result()
 
 
@@ -135,6 +145,10 @@ class _Audit:
         self.findings.append(Finding(position=position, check=check, problem=problem))
         if check in ("chain", "transition") or len(self.findings) >= MOST_FINDINGS:
             raise _Stop
+
+    def cannot_read(self, error: Exception) -> None:
+        problem = str(error) if isinstance(error, StoreError) else "the file's list of its tables is damaged"
+        self.findings.append(Finding(position=None, check="file", problem=problem))
 
     def result(self) -> Verification:
         findings = sorted(self.findings, key=lambda finding: (finding.position is None, finding.position))

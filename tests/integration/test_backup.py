@@ -106,7 +106,16 @@ def test_a_restore_is_refused_while_a_worker_is_up(es, file, home, clock):
         restore(file, home, replace=True, clock=clock)
 
 
-@pytest.mark.parametrize("damage", [None, lambda data: b"", lambda data: b"junk" * 999, lambda data: data[:20480]])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        None,
+        lambda data: data.replace(b"TABLE contents (", b"TABLE contents\xff\xfe"),
+        lambda data: b"",
+        lambda data: b"junk" * 999,
+        lambda data: data[:20480],
+    ],
+)
 def test_a_store_that_is_missing_or_damaged_can_be_restored(es, connect, file, home, clock, damage):
     es.wiring.store.close()
     store = home / "events.db"

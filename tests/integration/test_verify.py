@@ -117,12 +117,28 @@ def test_only_a_noted_head_shows_a_log_that_was_shortened_or_rewritten_with_care
     assert "rewritten" in es.events.verify(head=noted).findings[0].problem
 
 
+def test_a_damaged_index_is_a_finding(es, home):
+    tamper(es, "CREATE INDEX extra ON events (topic)")
+    es.wiring.store.close()
+    file = home / "events.db"
+    file.write_bytes(file.read_bytes().replace(b"ON events (topic)", b"ON events (state)"))
+    assert "index extra" in verify_home(home).findings[0].problem
+
+
 def test_a_mistyped_home_is_a_finding_and_is_not_made(tmp_path):
     assert "there is no store" in verify_home(tmp_path / "typo").findings[0].problem
     assert not (tmp_path / "typo").exists()
 
 
-@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: b"junk" * 999, lambda data: data[: len(data) // 2]])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data.replace(b"TABLE contents (", b"TABLE contents\xff\xfe"),
+        lambda data: b"",
+        lambda data: b"junk" * 999,
+        lambda data: data[: len(data) // 2],
+    ],
+)
 def test_a_damaged_file_is_a_finding(es, home, damage):
     es.wiring.store.close()
     (home / "events.db").write_bytes(damage((home / "events.db").read_bytes()))
