@@ -30,7 +30,7 @@ def demo_command(port: int, opens: bool | None) -> None:
         """`serve` keeps its token out of logs. This one guards only made-up data, so it is always shown."""
         if line.startswith("Console: "):
             link = f"{line.split()[1].partition('?')[0]}?token={own_token(home)}"
-            say(f"Console: {link}\nTry the commands too: hermes-es --home {home} cron runs\nCtrl-C ends the demo.")
+            say(f"Console: {link}\nCtrl-C ends the demo.")
             if sys.stdout.isatty() if opens is None else opens:
                 asyncio.get_running_loop().run_in_executor(None, click.launch, link)
 

@@ -21,11 +21,11 @@ from hermes_es.testing.world import PLATFORMS, World
 _OPS = "telegram:ops"
 _DIGEST = "Read every thread of the past week, and write the digest."
 _BRIEFING = "Summarise today's calendar and the open incidents."
-_BACKUP, _SYNC, _LINKS = "./backup.sh --incremental", "./sync-inbox.sh", "./check-links.sh docs/"
+_BACKUP, _SYNC, _LINKS = "simulated-backup --incremental", "simulated-sync inbox", "simulated-link-check docs/"
 _POISON = "Convert this 900-page scan to text"
 _CHATS = (("telegram", "1001"), ("discord", "2002"), ("slack", "3003"))
 _TALK = {
-    "How did the night's jobs go?": "The backup and every sync completed.",
+    "How did today's jobs go?": "The backup and every sync completed.",
     "What is on my calendar tomorrow?": "Two meetings, both before noon.",
     "Draft a reply to the supplier": "Here is a draft that accepts the new date.",
     "Which links are broken?": "Three, all on the install page.",
@@ -52,19 +52,20 @@ def write_week(home: Path, end: int, tz: str) -> Settings:
 
 
 def _add_jobs(world: World, chance: Random, end: int) -> None:
-    digest = local(end - 22 * HOUR, world.settings.tz)
+    """The hours follow from `end`, so that the same things collide whenever the demo is started."""
+    digest, backup, briefing = (local(end - hours * HOUR, world.settings.tz) for hours in (22, 17, 8))
     add = partial(world.es.jobs.add, deliver=_OPS)
     add("weekly-digest", schedule=f"0 {digest.hour} * * {digest.isoweekday() % 7}", prompt=_DIGEST)
-    add("morning-briefing", schedule="0 8 * * *", prompt=_BRIEFING)
-    add("nightly-backup", schedule="30 2 * * *", command=_BACKUP)
+    add("daily-briefing", schedule=f"0 {briefing.hour} * * *", prompt=_BRIEFING)
+    add("daily-backup", schedule=f"30 {backup.hour} * * *", command=_BACKUP)
     add("inbox-sync", schedule="every 1h", command=_SYNC, deliver=(), failure_deliver=_OPS)
     add("link-check", schedule="every 6h", command=_LINKS, retries=1, retry_delay=600)
     add("monthly-invoices", schedule="0 9 1 * *", prompt="Prepare last month's invoices.")
     world.es.jobs.pause("monthly-invoices", "waiting for the new template")
     world.scripts |= {
-        _DIGEST: "work 2h; sleep 8m; work 232m; echo Digest: 214 threads, 9 decisions, 3 open questions.",
+        _DIGEST: "work 3h; sleep 8m; work 172m; echo Digest: 214 threads, 9 decisions, 3 open questions.",
         _BRIEFING: lambda: f"work {chance.randint(70, 200)}s; echo Three meetings today, and no open incident.",
-        _BACKUP: lambda: f"work {chance.randint(9, 16)}m; echo Copied {chance.randint(200, 900)} MB.",
+        _BACKUP: lambda: f"echo Scanning.; work {chance.randint(9, 16)}m; echo Copied {chance.randint(200, 900)} MB.",
         _SYNC: lambda: f"work {chance.randint(4, 15)}s; echo Fetched {chance.randint(2, 40)} messages.",
         _LINKS: lambda: f"work {chance.randint(20, 50)}s; echo Checked 412 links.",
         _POISON: "work 2m; crash",
@@ -88,7 +89,7 @@ def _chatter(world: World, chance: Random, end: int) -> Plan:
 def _incidents(world: World, end: int) -> Plan:
     def wedge() -> None:
         """The service deadlocks in a run. A `cron tick` finds the run silent past its bound."""
-        world.call(lambda api: api.runs.trigger("nightly-backup"))
+        world.call(lambda api: api.runs.trigger("daily-backup"))
         world.advance("6m")
         world.freeze()
         world.advance("2h5m")
@@ -105,7 +106,7 @@ def _incidents(world: World, end: int) -> Plan:
 
     def burst() -> None:
         for text in _TALK:
-            world.send(text)
+            world.send(text, chat_id="1001")
             world.advance("4s")
 
     return [

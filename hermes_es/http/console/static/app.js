@@ -19,9 +19,11 @@ const PAGES = new Map(Object.entries({ "": overview, timeline, sessions, log, jo
 const TABS = { "": "Overview", timeline: "Timeline", sessions: "Sessions", log: "Log" };
 const LOOK_MS = 1000;
 const STALE_MS = 2500; // health, silence and a run's output change without an event
+const REST = 4; // a page that is costly to answer rests this many times as long, to spare the service
+const subjectOfPage = () => `${state.page} ${state.params.id}`;
 const [top, main, footer] = ["top", "page", "scrubber"].map((id) => document.getElementById(id));
 const refused = finishSignIn();
-const drawn = { subject: null, head: null, at: 0 };
+const drawn = { subject: null, head: null, at: 0, took: 0 };
 let busy = false;
 let wanted = false;
 let offline = false;
@@ -46,19 +48,21 @@ async function update(asked) {
 }
 
 async function draw(forced) {
-  const subject = `${state.page} ${state.params.id}`;
+  const [subject, began] = [subjectOfPage(), Date.now()];
+  if (!forced && began - drawn.at < REST * drawn.took) return;
   try {
     state.caller ??= await get("whoami", { at: null });
     state.instant = await get("console/instant");
     if (!forced && !offline && state.instant.head === drawn.head && Date.now() - drawn.at < STALE_MS) return;
     const [content, controls] = await Promise.all([(PAGES.get(state.page) ?? nowhere)().catch(explained), scrubber()]);
-    if (subject !== `${state.page} ${state.params.id}`) return;
+    if (subject !== subjectOfPage()) return;
     offline = false;
     patch(footer, controls);
     show(subject, content);
+    drawn.took = Date.now() - began;
   } catch (problem) {
     if (!(problem instanceof Problem)) throw problem;
-    offline = problem.status === 0;
+    offline = [0, 503].includes(problem.status);
     if (problem.status === 401) {
       state.caller = state.instant = null;
       patch(footer);
@@ -85,7 +89,7 @@ async function nowhere() {
 
 /** A refusal takes the page's place. Anything else is for the frame. */
 function explained(problem) {
-  if (!problem.status || problem.status === 401) throw problem;
+  if (!problem.status || [401, 503].includes(problem.status)) throw problem;
   const title = problem.status !== 404 ? "This cannot be shown" : isPast() ? "Not here at this instant" : "Not found";
   const [label, href] = isPast() ? ["Show the present", here({ at: null })] : ["Go to the overview", link("")];
   return h("div.notice", h("h1", title), h("p", sentence(problem.message)), h("a.button", { href }, label));
@@ -101,12 +105,23 @@ function header() {
       instant && h("nav", Object.entries(TABS).map(tab)),
       h(
         "span.labels",
-        instant?.simulated && h("span.label", { title: "All of this is made up. No command is run and nothing is sent." }, "Simulated data"),
+        instant?.simulated &&
+          h(
+            "span.label",
+            { title: "All of this is made up. No command is run and nothing is sent." },
+            "Simulated data",
+          ),
         caller?.read_only && h("span.label", "Read-only token"),
         instant && h("span.zone", instant.tz),
       ),
     ),
-    offline && h("p.banner.offline", { role: "alert" }, h("strong", "The service does not answer."), " This page may be out of date. Trying again…"),
+    offline &&
+      h(
+        "p.banner.offline",
+        { role: "alert" },
+        h("strong", "The service does not answer."),
+        " This page may be out of date. Trying again…",
+      ),
     instant && isPast() && pastBanner(),
   ];
 }

@@ -4,7 +4,13 @@
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const node = document.createElement(tag);
-  const { key, on = {}, style = {}, class: more, ...attributes } = children[0]?.constructor === Object ? children.shift() : {};
+  const {
+    key,
+    on = {},
+    style = {},
+    class: more,
+    ...attributes
+  } = children[0]?.constructor === Object ? children.shift() : {};
   if (classes.length || more) node.className = [...classes, more ?? ""].join(" ").trim();
   for (const [name, value] of Object.entries(attributes)) {
     if (value !== false && value != null) node.setAttribute(name, value === true ? "" : value);
@@ -55,12 +61,16 @@ function patchNode(node, fresh) {
     if (node.data !== fresh.data) node.data = fresh.data;
     return;
   }
+  const searched = node.defaultValue;
   for (const name of new Set([...node.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     if (name === "open" || value === node.getAttribute(name)) continue;
     if (name === "style") node.style.cssText = fresh.style.cssText;
     else if (value === null) node.removeAttribute(name);
     else node.setAttribute(name, value);
+  }
+  if (node.type === "search" && searched !== node.defaultValue && node !== document.activeElement) {
+    node.value = node.defaultValue; // a filter follows the URL, as after the back button
   }
   listen(node, fresh.handlers);
   patchChildren(node, fresh);

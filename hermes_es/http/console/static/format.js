@@ -8,7 +8,12 @@ export const HOUR = 60 * MINUTE;
 export const DAY = 24 * HOUR;
 export const TIME = { hour: "2-digit", minute: "2-digit", second: "2-digit" };
 export const DATE = { weekday: "short", day: "numeric", month: "short" };
-const UNITS = [[DAY, "d"], [HOUR, "h"], [MINUTE, "m"], [SECOND, "s"]];
+const UNITS = [
+  [DAY, "d"],
+  [HOUR, "h"],
+  [MINUTE, "m"],
+  [SECOND, "s"],
+];
 const formats = new Map();
 
 export const ms = (time) => new Date(time).getTime();

@@ -1,7 +1,23 @@
 // Drawing the timeline. Everything is placed by percentages, so it fits any width without being measured.
 
 import { h } from "./dom.js";
-import { clock, count, DATE, DAY, duration, HOUR, iso, MINUTE, ms, number, offset, SECOND, stamp, TIME, words } from "./format.js";
+import {
+  clock,
+  count,
+  DATE,
+  DAY,
+  duration,
+  HOUR,
+  iso,
+  MINUTE,
+  ms,
+  number,
+  offset,
+  SECOND,
+  stamp,
+  TIME,
+  words,
+} from "./format.js";
 import { jobLink, sessionLink, sign, tone } from "./parts.js";
 import { here, isPast, link, state } from "./state.js";
 
@@ -19,7 +35,8 @@ const share = (time, { start, span }) => Math.min(Math.max((ms(time) - start) / 
 const at = (time, view) => ({ left: `${share(time, view) * 100}%` });
 const across = (from, to, view) => ({ ...at(from, view), width: `${(share(to, view) - share(from, view)) * 100}%` });
 const within = (time, { start, end }) => ms(time) >= start && ms(time) <= end;
-const row = (key, label, content, kind) => h("div.lane", { key, class: kind }, h("div.lane-name", label), h("div.rail", content));
+const row = (key, label, content, kind) =>
+  h("div.lane", { key, class: kind }, h("div.lane-name", label), h("div.rail", content));
 const alarm = (name) => SEVERITY.indexOf(name) > 2 && sign(name);
 
 /** Round times on the zone's clocks, each with its label. */
@@ -27,7 +44,8 @@ function ticks(view) {
   const step = STEPS.find((length) => view.span / length <= MOST_TICKS);
   const first = Math.ceil((view.start + offset(view.start)) / step) * step;
   const locals = Array.from({ length: MOST_TICKS + 1 }, (_, index) => first + index * step);
-  const fine = step < SECOND ? { ...TIME, fractionalSecondDigits: 1 } : step < MINUTE ? TIME : { ...TIME, second: undefined };
+  const fine =
+    step < SECOND ? { ...TIME, fractionalSecondDigits: 1 } : step < MINUTE ? TIME : { ...TIME, second: undefined };
   return locals
     .map((local) => [local - offset(local - offset(view.start)), clock(local, local % DAY ? fine : DATE, "UTC")])
     .filter(([time]) => within(time, view));
@@ -35,14 +53,32 @@ function ticks(view) {
 
 export function axis(view) {
   const labels = ticks(view).filter(([time]) => share(time, view) > 0.03 && share(time, view) < 0.97);
-  return row("axis", null, labels.map(([time, label]) => h("span", { style: at(time, view) }, label)), "axis");
+  return row(
+    "axis",
+    null,
+    labels.map(([time, label]) => h("span", { style: at(time, view) }, label)),
+    "axis",
+  );
 }
 
 export function lanes({ service, jobs, sessions, cells }, view) {
   const { time } = state.instant;
   const crashes = service.bars.filter((life) => life.status === "lost" && within(life.end, view));
-  const draw = (lane, label, kind) => row(`${kind.noun} ${lane.id}`, label, [summary(lane, kind, cells, view), lane.bars.map((one) => bar(one, kind, view)), lane.marks.map((one) => mark(one, kind, view))], kind.noun);
-  const group = (title, rows, nothing) => [h("h2", { key: title }, title), rows.length ? rows : h("p.none", { key: title }, nothing)];
+  const draw = (lane, label, kind) =>
+    row(
+      `${kind.noun} ${lane.id}`,
+      label,
+      [
+        summary(lane, kind, cells, view),
+        lane.bars.map((one) => bar(one, kind, view)),
+        lane.marks.map((one) => mark(one, kind, view)),
+      ],
+      kind.noun,
+    );
+  const group = (title, rows, nothing) => [
+    h("h2", { key: title }, title),
+    rows.length ? rows : h("p.none", { key: title }, nothing),
+  ];
   const runs = { noun: "run", href: ({ id }) => link("run", { id }) };
   const turns = (lane) => ({ noun: "turn", href: () => link("session", { id: lane.id }) });
   return [
@@ -50,12 +86,21 @@ export function lanes({ service, jobs, sessions, cells }, view) {
       "div.overlay",
       ticks(view).map(([tick]) => h("i.grid", { style: at(tick, view) })),
       crashes.map((life) => h("i.crash", { style: at(life.end, view) })),
-      ms(time) < view.end && h("i.future", { style: across(time, view.end, view) }, within(time, view) && h("b", isPast() ? "then" : "now")),
+      ms(time) < view.end &&
+        h("i.future", { style: across(time, view.end, view) }, within(time, view) && h("b", isPast() ? "then" : "now")),
       h("i.selection"),
     ),
     draw(service, "Service", { noun: "start", href: ({ id }) => link("log", { type: "node", why: id }) }),
-    group("Jobs", jobs.map((lane) => draw(lane, jobLink(lane.id, lane.name), runs)), "No jobs to show."),
-    group("Sessions", sessions.map((lane) => draw(lane, shortened(lane.id), turns(lane))), "No turns to show in this range."),
+    group(
+      "Jobs",
+      jobs.map((lane) => draw(lane, jobLink(lane.id, lane.name), runs)),
+      "No jobs to show.",
+    ),
+    group(
+      "Sessions",
+      sessions.map((lane) => draw(lane, shortened(lane.id), turns(lane))),
+      "No turns to show in this range.",
+    ),
   ];
 }
 
@@ -74,8 +119,18 @@ function bar(one, { noun, href }, view) {
   visible.span = Math.min(ms(end), view.end) - visible.start || 1;
   return h(
     "a.bar",
-    { key: one.id, class: within(one.start, view) ? look : `${look} begun`, href: href(one), title, "aria-label": title, tabindex: !wide && !alarm(look) && -1, style: across(one.start, end, view) },
-    one.silences.map(([from, to]) => h("i.silence", { title: `Silent from ${stamp(from)} to ${stamp(to)}`, style: across(from, to, visible) })),
+    {
+      key: one.id,
+      class: within(one.start, view) ? look : `${look} begun`,
+      href: href(one),
+      title,
+      "aria-label": title,
+      tabindex: !wide && !alarm(look) && -1,
+      style: across(one.start, end, view),
+    },
+    one.silences.map(([from, to]) =>
+      h("i.silence", { title: `Silent from ${stamp(from)} to ${stamp(to)}`, style: across(from, to, visible) }),
+    ),
     one.stamps.map((time) => h("i.stamp", { style: at(time, visible) })),
     wide && noun !== "start" && h("span.length", length),
     alarm(look),
@@ -97,7 +152,11 @@ function summary(lane, { noun }, parts, view) {
     const href = here({ span: Math.round(width * 2), end: iso(to + width / 2) });
     return [
       until > to + width && h("i.tail", { style: across(from, until, view) }),
-      h("a.cell", { key: index, class: look, href, title, "aria-label": title, tabindex: !alarm(look) && -1, style }, alarm(look)),
+      h(
+        "a.cell",
+        { key: index, class: look, href, title, "aria-label": title, tabindex: !alarm(look) && -1, style },
+        alarm(look),
+      ),
     ];
   });
   return cells.length > 0 && [drawn, h("span.total", `${count(total(lane.cells), noun)}, grouped`)];
@@ -106,7 +165,13 @@ function summary(lane, { noun }, parts, view) {
 function mark({ reason, first, last, count: n }, { noun }, view) {
   const what = noun === "run" ? `${count(n, "slot")} skipped` : count(n, "reset");
   const title = `${what} (${words(reason)}), ${stamp(first)}${last === first ? "" : ` to ${stamp(last)}`}`;
-  return h("i.mark", { class: noun === "run" ? "skip" : "reset", role: "img", title, "aria-label": title, style: across(first, last, view) });
+  return h("i.mark", {
+    class: noun === "run" ? "skip" : "reset",
+    role: "img",
+    title,
+    "aria-label": title,
+    style: across(first, last, view),
+  });
 }
 
 export function legend() {
@@ -116,11 +181,18 @@ export function legend() {
     "failed, crashed": sign("bad"),
     unknown: sign("doubt"),
     interrupted: sign("warn"),
-    "progress stamps": h("i.bar.good", [25, 50, 75].map((left) => h("i.stamp", { style: { left: `${left}%` } }))),
+    "progress stamps": h(
+      "i.bar.good",
+      [25, 50, 75].map((left) => h("i.stamp", { style: { left: `${left}%` } })),
+    ),
     silence: h("i.bar.good", h("i.silence", { style: { width: "100%" } })),
     "skipped slot": h("i.mark.skip"),
     reset: h("i.mark.reset"),
   };
   const hint = h("span.hint", "Drag to zoom. Click the axis to go to that instant.");
-  return h("div.legend", Object.entries(keys).map(([label, key]) => h("span", key, label)), hint);
+  return h(
+    "div.legend",
+    Object.entries(keys).map(([label, key]) => h("span", key, label)),
+    hint,
+  );
 }

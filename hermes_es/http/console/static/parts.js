@@ -26,7 +26,8 @@ export const excerpt = (text) => text && h("span.text", clip(text, 400));
 export const jobLink = (id, name) => h("a.name", { href: link("job", { id }) }, name);
 export const runLink = (id) => h("a.mono", { href: link("run", { id }) }, id.slice(0, 8));
 export const sessionLink = (key) => h("a.name", { href: link("session", { id: key }) }, key);
-export const jump = (position) => h("a.mono", { href: here({ at: position }), title: "Go to this instant" }, `#${position}`);
+export const jump = (position) =>
+  h("a.mono", { href: here({ at: position }), title: "Go to this instant" }, `#${position}`);
 export const canWrite = () => !isPast() && !state.caller.read_only;
 
 export function heading(title, detail, ...actions) {
@@ -40,7 +41,10 @@ export function card(title, body, ...tools) {
 /** Named values. Those that are empty are left out. */
 export function facts(values) {
   const given = Object.entries(values).filter(([, value]) => value || value === 0);
-  return h("dl.facts", given.map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    given.map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))),
+  );
 }
 
 /** `columns` maps each title to a function of a row. On a phone each row becomes a block, with the titles in it. */
@@ -49,8 +53,17 @@ export function table(rows, columns, nothing, key = (row) => row.position) {
   const cells = (row) => Object.entries(columns).map(([title, cell]) => h("td", { "data-title": title }, cell(row)));
   return h(
     "table",
-    h("thead", h("tr", Object.keys(columns).map((title) => h(title ? "th" : "td", title)))),
-    h("tbody", rows.map((row) => h("tr", { key: key(row) }, cells(row)))),
+    h(
+      "thead",
+      h(
+        "tr",
+        Object.keys(columns).map((title) => h(title ? "th" : "td", title)),
+      ),
+    ),
+    h(
+      "tbody",
+      rows.map((row) => h("tr", { key: key(row) }, cells(row))),
+    ),
   );
 }
 
@@ -101,6 +114,8 @@ export function toast(text, kind = "good") {
 }
 
 export function whyCard(why) {
-  const steps = why.steps.map((step) => h("li", { key: step.position }, jump(step.position), when(step.at), h("span", step.text)));
+  const steps = why.steps.map((step) =>
+    h("li", { key: step.position }, jump(step.position), when(step.at), h("span", step.text)),
+  );
   return card("Why", [h("p.answer", why.answer), h("ol.causes", steps)]);
 }

@@ -53,7 +53,11 @@ export async function scrubber() {
   const { time, head, crashes } = state.instant;
   const [at, past] = [position(), isPast()];
   const stepper = (label, by, glyph) =>
-    h("button.icon", { "aria-label": label, title: `${label} (${by < 0 ? "[" : "]"})`, on: { click: () => step(by) } }, glyph);
+    h(
+      "button.icon",
+      { "aria-label": label, title: `${label} (${by < 0 ? "[" : "]"})`, on: { click: () => step(by) } },
+      glyph,
+    );
   const slider = { id: "slider", type: "range", max: NOTCHES, "aria-label": "Instant", "aria-valuetext": stamp(time) };
   return [
     past && at > 0 && changes(await get(`steps/${at}`, { at: null })),
@@ -63,18 +67,35 @@ export async function scrubber() {
       h("div.group", stepper("Previous event", -1, "‹"), stepper("Next event", 1, "›")),
       h(
         "div.track",
-        h("div.notches", crashes.map((crash) => h("i", { title: `Crash, ${stamp(crash)}`, style: { left: `${share(crash) * 100}%` } }))),
+        h(
+          "div.notches",
+          crashes.map((crash) =>
+            h("i", { title: `Crash, ${stamp(crash)}`, style: { left: `${share(crash) * 100}%` } }),
+          ),
+        ),
         h("input", { ...slider, on: { input: slide } }),
       ),
-      h("form.goto", { on: { submit: goTo } }, h("input", { name: "to", placeholder: "Go to: 2h ago", "aria-label": "Go to a time or position" })),
-      h("button.live", { class: past ? "primary" : "on", on: { click: () => adjust({ at: null }) } }, past ? "Back to now" : "Live"),
+      h(
+        "form.goto",
+        { on: { submit: goTo } },
+        h("input", { name: "to", placeholder: "Go to: 2h ago", "aria-label": "Go to a time or position" }),
+      ),
+      h(
+        "button.live",
+        { class: past ? "primary" : "on", on: { click: () => adjust({ at: null }) } },
+        past ? "Back to now" : "Live",
+      ),
     ),
   ];
 }
 
 export function pastBanner() {
   const { time, now, tz } = state.instant;
-  return h("p.banner.past", h("strong", "The past, read-only."), ` As it was on ${stamp(time)} ${tz}, ${duration(ms(now) - ms(time))} ago.`);
+  return h(
+    "p.banner.past",
+    h("strong", "The past, read-only."),
+    ` As it was on ${stamp(time)} ${tz}, ${duration(ms(now) - ms(time))} ago.`,
+  );
 }
 
 function changes({ event, changes }) {
@@ -85,19 +106,34 @@ function changes({ event, changes }) {
     h("summary", h("code", event.type), ` ${sentence(event.subject)} ${event.summary}`),
     h(
       "div.changes",
-      shown.map(({ subject, change, fields }) => h("div.change", h("b", subject), h("div", Object.entries(fields).map((pair) => field(change, ...pair))))),
+      shown.map(({ subject, change, fields }) =>
+        h(
+          "div.change",
+          h("b", subject),
+          h(
+            "div",
+            Object.entries(fields).map((pair) => field(change, ...pair)),
+          ),
+        ),
+      ),
       changes.length > shown.length && muted(`And ${changes.length - shown.length} more rows.`),
-      event.position > state.instant.position && muted("More events of the same command follow. The page changes with its last."),
+      event.position > state.instant.position &&
+        muted("More events of the same command follow. The page changes with its last."),
     ),
   );
 }
 
 function field(change, name, [before, after]) {
-  return h("span.field", muted(words(name)), change === "changed" && [h("del", value(before)), "→"], h("ins", value(after)));
+  return h(
+    "span.field",
+    muted(words(name)),
+    change === "changed" && [h("del", value(before)), "→"],
+    h("ins", value(after)),
+  );
 }
 
 function value(given) {
   if (typeof given !== "string") return given === null ? "none" : clip(JSON.stringify(given), 60);
   if (/^\d{4}-\d\d-\d\dT[\d:.]+Z$/.test(given) && ms(given)) return stamp(given);
-  return /^[\da-f]{32}$/.test(given) ? given.slice(0, 8) : clip(given, 60) || "none";
+  return /^[\da-f]{24,}$/.test(given) ? given.slice(0, 8) : clip(given, 60) || "none";
 }

@@ -17,11 +17,23 @@ export default async function jobForm() {
   const typed = (name) => form?.elements[name].value ?? job[name];
   const field = (label, name, attributes = {}, hint = "") =>
     labelled(label, h("input", { name, value: asText(job[name]), autocomplete: "off", ...attributes }), hint);
-  const area = (label, name, hint) => h("div", { class: `for-${name}` }, labelled(label, h("textarea", { name, rows: 4 }, job[name]), hint));
+  const area = (label, name, hint) =>
+    h("div", { class: `for-${name}` }, labelled(label, h("textarea", { name, rows: 4 }, job[name]), hint));
   const choice = (label, name, options) =>
-    labelled(label, h("select", { name }, Object.entries(options).map(([value, text]) => h("option", { value, selected: value === job[name] }, text))));
+    labelled(
+      label,
+      h(
+        "select",
+        { name },
+        Object.entries(options).map(([value, text]) => h("option", { value, selected: value === job[name] }, text)),
+      ),
+    );
   const kind = (value, label) =>
-    h("label", h("input", { type: "radio", name: "kind", value, checked: value === (job.command ? "command" : "prompt") }), label);
+    h(
+      "label",
+      h("input", { type: "radio", name: "kind", value, checked: value === (job.command ? "command" : "prompt") }),
+      label,
+    );
   const [live, seconds] = [{ on: { input: refresh } }, { type: "number", min: 0, step: "any" }];
   const fields = [
     field("Name", "name", { required: true }),
@@ -30,7 +42,13 @@ export default async function jobForm() {
       field("Schedule", "schedule", { ...live, required: true }, "every 2h · weekdays at 9am · 0 3 * * 1 · in 30m"),
       field("Time zone", "tz", { ...live, placeholder: state.instant.tz }),
     ),
-    h("div.kinds", { role: "radiogroup", "aria-label": "What it does" }, kind("prompt", "Ask the agent"), kind("command", "Run in a shell")),
+    h("aside.card", h("h2", "Next runs"), await preview(job, typed("schedule"), typed("tz"))),
+    h(
+      "div.kinds",
+      { role: "radiogroup", "aria-label": "What it does" },
+      kind("prompt", "Ask the agent"),
+      kind("command", "Run in a shell"),
+    ),
     area("Prompt", "prompt"),
     area("Command", "command", "It runs as the service's user."),
     field("Deliver to", "deliver", {}, "Such as telegram:1234. Left empty, the output is only kept."),
@@ -52,25 +70,29 @@ export default async function jobForm() {
       ),
     ),
     form?.problem && h("p.problem", { role: "alert" }, form.problem),
-    h("div.actions", h("button.primary", id ? "Save" : "Create job"), h("a.button", { href: id ? link("job", { id }) : link("") }, "Cancel")),
+    h(
+      "div.actions",
+      h("button.primary", id ? "Save" : "Create job"),
+      h("a.button", { href: id ? link("job", { id }) : link("") }, "Cancel"),
+    ),
   ];
+  const submit = (event) => save(event, job);
   return [
     heading(id ? `Edit ${job.name}` : "New job"),
-    h(
-      "div.editor",
-      h("form.card", { "data-job": id, on: { submit: (event) => save(event, job) } }, h("fieldset", { disabled: !canWrite() }, fields)),
-      h("aside.card", h("h2", "Next runs"), await preview(job, typed("schedule"), typed("tz"))),
-    ),
+    h("form.card.editor", { "data-job": id, on: { submit } }, h("fieldset", { disabled: !canWrite() }, fields)),
   ];
 }
 
-const labelled = (label, control, hint) => h("div.control", h("label", h("span", label), control), hint && h("small", hint));
+const labelled = (label, control, hint) =>
+  h("div.control", h("label", h("span", label), control), hint && h("small", hint));
 
 async function preview(job, schedule, tz) {
   if (!schedule?.trim()) return muted("Type a schedule to see when it fires.");
   try {
     const kept = schedule === job.schedule && tz === job.tz; // then an interval keeps its phase
-    const found = kept ? { ...job, times: await get("upcoming", { job: job.id }) } : await get("preview", { schedule, tz, at: null });
+    const found = kept
+      ? { ...job, times: await get("upcoming", { job: job.id }) }
+      : await get("preview", { schedule, tz, at: null });
     const times = found.times.map((time) => h("li", stamp(time, found.tz), muted(relative(time))));
     return [h("p.answer", { role: "status" }, sentence(found.reading)), h("ol.upcoming", times)];
   } catch (problem) {

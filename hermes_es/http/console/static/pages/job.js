@@ -1,7 +1,24 @@
 import { get, path, send } from "../api.js";
 import { h } from "../dom.js";
 import { clip, duration, number, SECOND, stamp, words } from "../format.js";
-import { action, ago, badge, card, excerpt, facts, heading, jump, muted, olderPages, runLink, table, when, whyCard, writeLink } from "../parts.js";
+import {
+  action,
+  ago,
+  badge,
+  card,
+  excerpt,
+  facts,
+  heading,
+  jump,
+  muted,
+  olderPages,
+  runLink,
+  table,
+  tone,
+  when,
+  whyCard,
+  writeLink,
+} from "../parts.js";
 import { link, state } from "../state.js";
 import { cancel } from "./run.js";
 
@@ -76,7 +93,7 @@ function runTable(runs) {
     Claimed: (run) => when(run.claimed_at),
     Took: (run) => run.duration_seconds !== null && duration(run.duration_seconds * SECOND),
     Source: (run) => words(run.source),
-    Delivery: (run) => run.delivery,
+    Delivery: (run) => (tone(run.delivery) === "bad" ? h("b.problem", run.delivery) : run.delivery),
     "": (run) => (run.finished_at ? excerpt(run.error) : cancel(run)),
   };
   return table(runs, columns, "It has not run yet.");

@@ -4,7 +4,7 @@ import { clip, sentence } from "../format.js";
 import { heading, jump, olderPages, table, when, whyCard } from "../parts.js";
 import { link, state } from "../state.js";
 
-const FILTERS = { type: "run.failed, node", job: "name or id", run: "id", session: "key", actor: "cli, serve" };
+const FILTERS = { type: "run.failed", job: "name or id", run: "id", session: "key", actor: "cli, serve" };
 const LIMIT = 50;
 
 function submit(event) {
@@ -15,12 +15,22 @@ function submit(event) {
 export default async function logPage() {
   const { before, why } = state.params;
   const filters = Object.fromEntries(Object.keys(FILTERS).map((name) => [name, state.params[name]]));
-  const box = ([name, placeholder]) => h("label", h("span", sentence(name)), h("input", { name, placeholder, value: filters[name] }));
+  const box = ([name, placeholder]) =>
+    h("label", h("span", sentence(name)), h("input", { type: "search", name, placeholder, value: filters[name] }));
   return [
     heading("Log", "Every event, newest first. Its number leads to that instant."),
     why && whyCard(await get(path`why/${why}`)),
-    h("section.card", h("form.filters", { on: { submit } }, Object.entries(FILTERS).map(box), h("button", "Filter")), await events({ ...filters, before })),
+    h(
+      "section.card",
+      h("form.filters", { on: { submit } }, Object.entries(FILTERS).map(box), h("button", "Filter")),
+      await events({ ...filters, before }),
+    ),
   ];
+}
+
+function subject({ subject, stream }) {
+  const page = subject.match(/^(run|session) /)?.[1];
+  return h(page ? "a.name" : "b", { href: page && link(page, { id: stream }) }, sentence(subject));
 }
 
 async function events(filters) {
@@ -29,7 +39,11 @@ async function events(filters) {
     When: (event) => when(event.at),
     Type: (event) => h("code", event.type),
     "What happened": (event) =>
-      h("details", h("summary", h("b", sentence(event.subject)), ` ${event.summary}`), h("pre", clip(JSON.stringify(event.data, null, 2), 5000))),
+      h(
+        "details",
+        h("summary", subject(event), ` ${event.summary}`),
+        h("pre", clip(JSON.stringify(event.data, null, 2), 5000)),
+      ),
     Actor: (event) => event.actor,
   };
   try {

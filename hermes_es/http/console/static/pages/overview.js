@@ -3,7 +3,20 @@
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { clip, count, number, relative, stamp, words } from "../format.js";
-import { ago, badge, card, filterBox, jobLink, muted, numberedPages, sessionLink, sign, table, tone, writeLink } from "../parts.js";
+import {
+  ago,
+  badge,
+  card,
+  filterBox,
+  jobLink,
+  muted,
+  numberedPages,
+  sessionLink,
+  sign,
+  table,
+  tone,
+  writeLink,
+} from "../parts.js";
 import { link, state } from "../state.js";
 import { jobActions, nextRun } from "./job.js";
 
@@ -11,7 +24,11 @@ const MOST_PROBLEMS = 5;
 
 export default async function overview() {
   const { q, page } = state.params;
-  const [health, trouble, jobs] = await Promise.all([get("status"), get("console/trouble"), get("console/jobs", { q, page })]);
+  const [health, trouble, jobs] = await Promise.all([
+    get("status"),
+    get("console/trouble"),
+    get("console/jobs", { q, page }),
+  ]);
   const columns = {
     Job: ({ job }) => [jobLink(job.id, job.name), h("small", job.reading)],
     "Recent runs": strip,
@@ -43,7 +60,10 @@ function verdict(health, { unknown, failed, suspended, undelivered }) {
       h(
         "div",
         h("h1", total ? `${count(total, "thing")} ${total === 1 ? "needs" : "need"} attention` : "Nothing is wrong"),
-        h("p.detail", [count(health.jobs, "active job"), `${number(health.running)} running`, next].filter(Boolean).join(" · ")),
+        h(
+          "p.detail",
+          [count(health.jobs, "active job"), `${number(health.running)} running`, next].filter(Boolean).join(" · "),
+        ),
       ),
     ),
     h(
@@ -61,30 +81,45 @@ function verdict(health, { unknown, failed, suspended, undelivered }) {
       some(unknown, runItem, link("log", { type: "run.unknown" })),
       some(failed, runItem, link("log", { type: "run.failed" })),
       some(suspended, sessionItem, link("log", { type: "session.suspended" })),
-      some(undelivered, deliveryItem, link("log", { type: "delivery.failed,delivery.expired,delivery.deferred,delivery.held" })),
+      some(
+        undelivered,
+        deliveryItem,
+        link("log", { type: "delivery.failed,delivery.expired,delivery.deferred,delivery.held" }),
+      ),
     ),
   );
 }
 
 function gauge(name, value, alarm) {
-  const raised = value && alarm;
+  const raised = Boolean(value) && alarm;
   return h("div", { class: raised || null }, h("dt", name), h("dd", number(value), raised && sign(alarm)));
 }
 
 function some({ total, rows }, render, href) {
   const rest = total - rows.length;
-  return [rows.map(render), rest > 0 && h("li", h("span"), h(href ? "a" : "span", { href }, `And ${number(rest)} more`))];
+  return [
+    rows.map(render),
+    rest > 0 && h("li", h("span"), h(href ? "a" : "span", { href }, `And ${number(rest)} more`)),
+  ];
 }
 
 const item = (key, label, text, time) => h("li", { key }, label, h("span", text), muted(ago(time)));
 
 function runItem(run) {
   const name = h("a.name", { href: link("run", { id: run.id }) }, run.job_name);
-  return item(run.id, badge(run.status), [name, muted(" ", clip(run.error ?? words(run.reason), 160))], run.finished_at);
+  return item(
+    run.id,
+    badge(run.status),
+    [name, muted(" ", clip((run.error ?? words(run.reason)).replace("\n", ": "), 160))],
+    run.finished_at,
+  );
 }
 
 function sessionItem(session) {
-  return item(session.key, badge("suspended"), [sessionLink(session.key), muted(" its next message starts a new session")]);
+  return item(session.key, badge("suspended"), [
+    sessionLink(session.key),
+    muted(" its next message starts a new session"),
+  ]);
 }
 
 function deliveryItem({ id, kind, status, target, error, queued_at }) {
@@ -97,7 +132,14 @@ function deliveryItem({ id, kind, status, target, error, queued_at }) {
 function strip({ runs }) {
   const cell = ({ id, status, claimed_at }) => {
     const title = `${status}, ${stamp(claimed_at)}`;
-    const attributes = { key: id, class: tone(status), href: link("run", { id }), title, "aria-label": title, tabindex: -1 };
+    const attributes = {
+      key: id,
+      class: tone(status),
+      href: link("run", { id }),
+      title,
+      "aria-label": title,
+      tabindex: -1,
+    };
     return h("a", attributes, status !== "completed" && sign(tone(status)));
   };
   return runs.length ? h("div.strip", runs.toReversed().map(cell)) : muted("None yet");

@@ -14,7 +14,11 @@ export function cancel({ id }) {
 export default async function runPage() {
   const run = await get(path`runs/${state.params.id ?? ""}`);
   const { id } = run;
-  const [output, deliveries, why] = await Promise.all([get(path`runs/${id}/output`), get("deliveries", { work: id }), get(path`why/${id}`)]);
+  const [output, deliveries, why] = await Promise.all([
+    get(path`runs/${id}/output`),
+    get("deliveries", { work: id }),
+    get(path`why/${id}`),
+  ]);
   const length = Math.max(ms(run.finished_at ?? state.instant.time) - ms(run.claimed_at), SECOND);
   const range = { span: Math.round(length * 1.5), end: iso(ms(run.claimed_at) + length * 1.25) };
   return [
@@ -49,7 +53,8 @@ function details(run) {
 }
 
 function printed(run, { output, stderr }) {
-  if (output || stderr) return [output && h("pre", ends(output)), stderr && [h("h3", "Standard error"), h("pre", ends(stderr))]];
+  if (output || stderr)
+    return [output && h("pre", ends(output)), stderr && [h("h3", "Standard error"), h("pre", ends(stderr))]];
   if (run.finished_at) return empty("It wrote nothing.");
   return empty(isPast() ? "Output is recorded when a run ends." : "Nothing so far.");
 }

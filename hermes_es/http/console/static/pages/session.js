@@ -28,7 +28,11 @@ export default async function sessionPage() {
     card("Details", details(session)),
     card("Queue", queueTable(queue), queue.more && `The first ${LIMIT} of ${number(session.waiting)}`),
     card("Messages", [messageTable(messages), olderPages(messages)], log("Log")),
-    card("Starts and resets", idTable(ids), ids.length === LIMIT && log("All of them", "session.started,session.reset")),
+    card(
+      "Starts and resets",
+      idTable(ids),
+      ids.length === LIMIT && log("All of them", "session.started,session.reset"),
+    ),
     whyCard(why),
   ];
 }
@@ -61,7 +65,7 @@ function messageTable(messages) {
     Accepted: (row) => when(row.accepted_at),
     Status: (row) => [badge(row.status), row.superseded_by && h("small", "Overwritten")],
     Message: (row) => excerpt(row.text),
-    Reply: (row) => [excerpt(row.reply || row.error), row.notice && h("small", excerpt(row.notice))],
+    Reply: (row) => [excerpt(row.reply || row.error), row.notice !== row.error && h("small", excerpt(row.notice))],
   };
   return table(messages, columns, "No messages.");
 }

@@ -15,7 +15,9 @@ export default async function sessionsPage() {
     Waiting: (session) => number(session.waiting),
     Restarts: (session) => session.restart_count,
   };
-  const nothing = q ? "No session has that in its key." : "No sessions yet. One begins with the first message of a chat.";
+  const nothing = q
+    ? "No session has that in its key."
+    : "No sessions yet. One begins with the first message of a chat.";
   return [
     heading("Sessions", "One for each conversation with the agent"),
     card("Newest first", [table(rows, columns, nothing), numberedPages(more)], filterBox("Filter sessions")),

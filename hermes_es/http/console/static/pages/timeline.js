@@ -10,6 +10,7 @@ import { adjust, state } from "../state.js";
 const SPANS = { Month: 30 * DAY, Week: 7 * DAY, Day: DAY, Hour: HOUR, Minute: MINUTE, Second: SECOND };
 const AHEAD = 0.04;
 const DRAG_PIXELS = 6;
+let dragged = false;
 const bounded = (span) => Math.round(Math.min(Math.max(span, SPANS.Second), SPANS.Month));
 
 function range() {
@@ -41,6 +42,7 @@ function wheel(event) {
 
 /** A drag zooms to what it covers, and a click on the axis sets the instant. */
 function pointerdown(down) {
+  dragged = false;
   if (down.button || !down.target.closest(".rail")) return;
   const { start, end, span } = range();
   const over = new AbortController();
@@ -54,21 +56,31 @@ function pointerdown(down) {
     over.abort();
     select([0, 0]);
     if (up.type !== "pointerup") return;
-    if (Math.abs(up.clientX - down.clientX) > DRAG_PIXELS) adjust({ span: bounded((to - from) * span), end: iso(start + to * span) });
-    else if (down.target.closest(".axis")) adjust({ end: iso(end), at: start + to * span < ms(state.instant.now) ? iso(start + to * span) : null });
+    dragged = Math.abs(up.clientX - down.clientX) > DRAG_PIXELS;
+    if (dragged) adjust({ span: bounded((to - from) * span), end: iso(start + to * span) });
+    else if (down.target.closest(".axis"))
+      adjust({ end: iso(end), at: start + to * span < ms(state.instant.now) ? iso(start + to * span) : null });
   }
   addEventListener("pointermove", (event) => select(covered(event)), over);
   for (const type of ["pointerup", "pointercancel"]) addEventListener(type, finish, over);
 }
 
+/** A drag that ends on a bar does not open it. A click by keyboard has no `detail`. */
+const click = (event) => !(dragged && event.detail);
+
 export default async function timelinePage() {
   const { q, page } = state.params;
   const view = range();
   const found = await get("console/timeline", { start: iso(view.start), end: iso(view.end), q, page });
-  const preset = ([label, span]) => h("button", { "aria-pressed": String(span === view.span), on: { click: () => zoom(span) } }, label);
+  const preset = ([label, span]) =>
+    h("button", { "aria-pressed": String(span === view.span), on: { click: () => zoom(span) } }, label);
   const tool = (label, glyph, click) => h("button.icon", { "aria-label": label, title: label, on: { click } }, glyph);
   return [
-    heading("Timeline", `${stamp(view.start)} to ${stamp(view.end)} · ${duration(view.span)}`, filterBox("Filter lanes")),
+    heading(
+      "Timeline",
+      `${stamp(view.start)} to ${stamp(view.end)} · ${duration(view.span)}`,
+      filterBox("Filter lanes"),
+    ),
     h(
       "section.card",
       h(
@@ -77,11 +89,19 @@ export default async function timelinePage() {
         h(
           "div.actions",
           state.params.end && h("button", { on: { click: () => adjust({ end: null }) } }, "Follow the instant"),
-          h("div.group", tool("Earlier", "←", () => pan(-0.5)), tool("Later", "→", () => pan(0.5))),
-          h("div.group", tool("Zoom out", "−", () => zoom(range().span * 2)), tool("Zoom in", "+", () => zoom(range().span / 2))),
+          h(
+            "div.group",
+            tool("Earlier", "←", () => pan(-0.5)),
+            tool("Later", "→", () => pan(0.5)),
+          ),
+          h(
+            "div.group",
+            tool("Zoom out", "−", () => zoom(range().span * 2)),
+            tool("Zoom in", "+", () => zoom(range().span / 2)),
+          ),
         ),
       ),
-      h("div.chart", { on: { pointerdown, wheel, dragstart: () => false } }, axis(view), lanes(found, view)),
+      h("div.chart", { on: { pointerdown, click, wheel, dragstart: () => false } }, axis(view), lanes(found, view)),
       numberedPages(found.more),
       legend(),
     ),
