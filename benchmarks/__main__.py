@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import sides, workloads
+from benchmarks import console, sides, workloads
 from benchmarks.homes import busy_home, opened
 from tests.support.postgres import cluster
 
@@ -129,6 +129,11 @@ def lateness(_):
     row("Lateness of a fire, p99", ms(late), "Hermes polls every 60 s", "", "50 ms", late <= 0.05)
 
 
+def pages(data):
+    page, seconds = console.slowest_page(busy_home(data / "million", 1_000_000))
+    row(f"The console's slowest page on 1M events: {page}", ms(seconds), "", "", "300 ms", seconds <= 0.3)
+
+
 def footprint(data):
     memory, share = workloads.idle()
     row(
@@ -145,7 +150,7 @@ def footprint(data):
 
 ROWS = {
     measure.__name__: measure
-    for measure in (runs, postgres, burst, fire, turn, rebuild, past, start, cron_list, lateness, footprint)
+    for measure in (runs, postgres, burst, fire, turn, rebuild, past, start, cron_list, lateness, pages, footprint)
 }
 
 if __name__ == "__main__":

@@ -29,11 +29,7 @@ def runs(
     return db.select(RUNS, where, params, "opened DESC", limit)
 
 
-def last_finished(db: Source, job: str) -> Run | None:
-    return next(iter(db.select(RUNS, "job = ? AND ended IS NOT NULL", (job,), "opened DESC", 1)), None)
-
-
-def last_finished_of(db: Source, jobs: Sequence[str]) -> dict[str, Run]:
+def last_finished(db: Source, jobs: Sequence[str]) -> dict[str, Run]:
     """The latest finished run of each job that has one, in one query for hundreds of jobs."""
     latest = "SELECT opened FROM runs AS run WHERE job = asked.column1 AND ended <= ? AND opened <= ?"
     latest += " ORDER BY opened DESC LIMIT 1"

@@ -24,6 +24,7 @@ SESSIONS = states(
         "marked": f"(opened) WHERE {MARKED}",
     },
     lasting=True,
+    named_by="key",
 )
 
 

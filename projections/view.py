@@ -29,6 +29,8 @@ class View(Generic[R]):
     lasting: bool = False
     """Most rows keep changing for ever, so finding those open at a past position needs no index."""
     machine: Machine[Any] | None = None
+    named_by: str | None = None
+    """A column that is set when the row opens. Looking a row up by it in the past refolds that row alone."""
 
 
 def states(name: str, machine: Machine[S], **options: Any) -> View[S]:

@@ -11,7 +11,7 @@ from projections import ledger
 
 def hermes_job(db: Reader, job: Job) -> dict[str, Any]:
     """Hermes's keys, then those of hermes-es that are not at their defaults."""
-    task, schedule, last = job.task, job.schedule, ledger.last_finished(db, job.id)
+    task, schedule, last = job.task, job.schedule, ledger.last_finished(db, [job.id]).get(job.id)
     pause = db.record(job.paused) if job.paused else None
 
     def time(at: int | None) -> str | None:

@@ -2,6 +2,7 @@
 
 import builtins
 import os
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from hermes_es.domain.address import Address
 from hermes_es.domain.errors import Invalid, validated
 from hermes_es.domain.job import Job
 from hermes_es.domain.jobspec import JobSpec
+from hermes_es.domain.run import Run
 from hermes_es.domain.schedule import read_schedule
 from hermes_es.domain.times import micros, read_time, utc
 from hermes_es.store.reader import Point, Reader
@@ -89,8 +91,16 @@ def is_overdue(db: Reader, job: Job) -> bool:
     return late and job.status == "scheduled" and not view.all_paused(db)
 
 
+def job_reports(db: Reader, jobs: Sequence[Job]) -> list[JobReport]:
+    last = ledger.last_finished(db, [job.id for job in jobs])
+    return [_report(db, job, last.get(job.id)) for job in jobs]
+
+
 def job_report(db: Reader, job: Job) -> JobReport:
-    last = ledger.last_finished(db, job.id)
+    return job_reports(db, [job])[0]
+
+
+def _report(db: Reader, job: Job, last: Run | None) -> JobReport:
     return JobReport(
         **job.policy.__dict__,
         **{**job.task.__dict__, "id": job.ref, "name": job.name},
@@ -185,7 +195,7 @@ class Jobs(Calls[Mode]):
     ) -> builtins.list[JobReport]:
         """Oldest first."""
         db = db.at(at)
-        return [job_report(db, job) for job in view.jobs(db, removed=removed, after=after, limit=limit)]
+        return job_reports(db, view.jobs(db, removed=removed, after=after, limit=limit))
 
     @query
     def skips(

@@ -121,7 +121,11 @@ class Runs(Calls[Mode]):
 
         def claim(tx: Transaction) -> builtins.list[RunReport]:
             only = None if job is None else schedule.find(tx, job).id
-            return run_reports(tx, firing.fire_due(tx, self._wiring.node.ensure(tx), limit, only=only))
+            node = self._wiring.node.ensure(tx)
+            while True:  # a pass that only recorded skips has not looked at the jobs behind those
+                before, claimed = tx.position, firing.fire_due(tx, node, limit, only=only)
+                if claimed or tx.position == before:
+                    return run_reports(tx, claimed)
 
         sweep_if_due(self._wiring, self._door.actor)
         return self._execute(claim)

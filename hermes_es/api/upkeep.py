@@ -7,14 +7,15 @@ from pathlib import Path
 from hermes_es.adapters.host import SystemClock
 from hermes_es.adapters.presence import LocalPresence
 from hermes_es.api.report import Report
-from hermes_es.api.wiring import DATABASE_FILE, MARKER_FILE, Home, Wiring, open_database, open_home
+from hermes_es.api.wiring import Home, Wiring, open_database, open_home
 from hermes_es.domain.errors import Refused, StoreError
 from hermes_es.domain.node import Node
 from hermes_es.domain.times import utc
 from hermes_es.history import backup, files, verify
 from hermes_es.history.verify import Verification
+from hermes_es.home import DATABASE_FILE, MARKER_FILE, find_home
 from hermes_es.ports import Clock
-from hermes_es.settings import find_home, load_settings
+from hermes_es.settings import load_settings
 from hermes_es.store.rebuild import Progress
 from projections import recovery
 

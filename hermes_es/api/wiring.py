@@ -16,8 +16,9 @@ from hermes_es.adapters.spool import Spool
 from hermes_es.commands.membership import Membership
 from hermes_es.domain.errors import Invalid, StoreError
 from hermes_es.domain.node import Role
+from hermes_es.home import DATABASE_FILE, MARKER_FILE, find_home
 from hermes_es.ports import Agent, Clock, Presence, Processes, Sender
-from hermes_es.settings import Settings, find_home, load_settings
+from hermes_es.settings import Settings, load_settings
 from hermes_es.store.database import Database
 from hermes_es.store.rebuild import Progress
 from hermes_es.store.sqlite import SQLite
@@ -28,8 +29,6 @@ if TYPE_CHECKING:
     from hermes_es.store.feed import Feed
 
 Home = str | os.PathLike[str] | None
-DATABASE_FILE = "events.db"
-MARKER_FILE = "store.made"
 
 
 class Wiring:

@@ -3,53 +3,35 @@
 import gc
 import os
 import sys
-from importlib import import_module
 
 import click
 
 from hermes_es.cli.options import Group
 
-COMMANDS = {
+_MODULES = {
     "serve": "serve",
     "cron": "cron",
-    "exec": "running",
-    "send": "chat",
-    "chat": "chat",
-    "session": "sessions",
-    "queue": "sessions",
-    "recovery": "sessions",
+    "running": "exec",
+    "chat": "send chat",
+    "sessions": "session queue recovery",
     "outbox": "outbox",
-    **dict.fromkeys(("log", "why", "diff", "whatif", "verify", "rebuild"), "history"),
-    **dict.fromkeys(("forget", "backup", "restore"), "upkeep"),
+    "history": "log why diff whatif verify rebuild",
+    "upkeep": "forget backup restore",
     "export": "export",
-    "repro": "simulate",
-    "simulate": "simulate",
-    "import": "hermes",
+    "simulate": "repro simulate",
+    "hermes": "import",
     "chronos": "chronos",
     "demo": "demo",
     "doctor": "doctor",
 }
-"""The module in which each command lives, as `<name>_command`."""
 
 
-class Root(Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        gc.disable()  # what imports make lives for ever, and searching it for garbage is a tenth of a short command
-        try:
-            module = import_module(f"hermes_es.cli.{COMMANDS[cmd_name]}")
-        finally:
-            gc.freeze()
-            gc.enable()
-        command: click.Command = getattr(module, f"{cmd_name}_command")
-        return command
-
-
-@click.group("hermes-es", cls=Root, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    "hermes-es",
+    cls=Group,
+    modules=_MODULES,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(package_name="hermes-es")
 def root() -> None:
     """An event-sourced scheduler and chat gateway for AI agents.

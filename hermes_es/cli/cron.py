@@ -1,234 +1,71 @@
-"""`hermes-es cron`: the group, and the commands that define jobs."""
+"""`hermes-es cron`: the group, and `cron list`."""
 
-from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
-from hermes_es.adapters.library import Library
-from hermes_es.api import Connection
-from hermes_es.api.jobs import JobReport
-from hermes_es.cli import cron_reports, cron_stats, options, running
-from hermes_es.cli.options import connect
-from hermes_es.cli.render import answer, details, print_json, say
-from hermes_es.domain.delivery import resolve
-from hermes_es.domain.errors import Invalid
-from hermes_es.domain.times import instant, local, show_time
-from hermes_es.settings.agent import KINDS
+from hermes_es.cli import options
+from hermes_es.cli.glance import Line, glance, note_checked
+from hermes_es.cli.options import connect, given_home
+from hermes_es.cli.render import local_time, print_json, say, table
+from hermes_es.home import find_home
 
-_SECONDS = click.FloatRange(min=0)
-_JOB_OPTIONS = (
-    click.option("--name", help="What to call it. [default: the start of its prompt]"),
-    click.option("--command", metavar="SHELL_TEXT", help="Run this with /bin/sh, and no agent."),
-    click.option("--skill", "skills", multiple=True, help="Put skills/NAME/SKILL.md before the prompt. Repeatable."),
-    click.option("--script", help="Run this file from scripts/ first, and give its output to the agent."),
-    click.option("--no-agent/--agent", default=None, help="Take the script's output as the result."),
-    click.option("--workdir", help="Where it runs. [default: for a command, the home; for a script, its folder]"),
-    click.option(
-        "--context-from", multiple=True, metavar="JOB", help="Show the agent that job's latest output. Repeatable."
-    ),
-    click.option("--model", help="Ask the agent for this model."),
-    click.option(
-        "--deliver", metavar="TARGETS", help="local, origin, all, PLATFORM or PLATFORM:CHAT, joined by commas."
-    ),
-    click.option("--failure-deliver", metavar="TARGETS", help="Where alerts go. [default: as --deliver]"),
-    click.option("--tz", metavar="ZONE", help="An IANA zone. [default: the `timezone` setting]"),
-    click.option("--repeat", type=int, help="Stop after this many slots. 0 is unlimited."),
-    click.option("--catch-up", type=click.Choice(["once", "skip", "all"]), help="For missed slots. [default: once]"),
-    click.option(
-        "--overlap", type=click.Choice(["skip", "queue", "allow"]), help="While it still runs. [default: skip]"
-    ),
-    click.option("--retries", type=click.IntRange(min=0), help="Try a failed slot again this often. [default: 0]"),
-    click.option(
-        "--retry-delay", type=_SECONDS, metavar="SECONDS", help="Before the first retry; it doubles. [default: 60]"
-    ),
-    click.option(
-        "--idle-timeout", type=_SECONDS, metavar="SECONDS", help="Fail after this much silence. 0 is unlimited."
-    ),
-    click.option(
-        "--max-runtime", type=_SECONDS, metavar="SECONDS", help="Fail after this long, however busy. 0 is unlimited."
-    ),
-    options.as_json,
-)
+if TYPE_CHECKING:
+    from hermes_es.api.jobs import JobReport
+
+_HIDDEN = ("paused", "completed")
+_MODULES = {
+    "cron_jobs": "create edit pause resume remove preview import export",
+    "cron_reports": "show runs skips output status",
+    "running": "run tick backfill cancel",
+    "cron_stats": "stats",
+}
 
 
-def job_options(function: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_JOB_OPTIONS):
-        function = option(function)
-    return function
-
-
-@click.group("cron", cls=options.Group, invoke_without_command=True)
+@click.group("cron", cls=options.Group, modules=_MODULES, invoke_without_command=True)
 @options.at
 @options.as_json
 @click.pass_context
 def cron_command(ctx: click.Context, at: str | None, as_json: bool) -> None:
     """Scheduled jobs and their runs. With no command, it lists the jobs."""
     if ctx.invoked_subcommand is None:
-        ctx.invoke(cron_reports.list_jobs, at=at, as_json=as_json)
+        ctx.invoke(list_jobs, at=at, as_json=as_json)
     elif at or as_json:
         raise click.UsageError(f"Put --at and --json after `{ctx.invoked_subcommand}`.")
 
 
-@cron_command.command()
-@click.argument("schedule")
-@click.argument("prompt", required=False)
-@click.option("--id", help="The job's id. [default: twelve random digits]")
-@job_options
-def create(as_json: bool, **given: Any) -> None:
-    """Create a job.
-
-    SCHEDULE is "0 9 * * 1-5", "@daily", "every 2h", "every monday 9am", "weekdays at 9am", "in 30m" or an ISO time.
-    """
-    es = connect()
-    _show(es, "Created", es.jobs.add(**_fields(given)), as_json)
-
-
-@cron_command.command()
-@click.argument("job")
-@click.option("--schedule", help="The new schedule. It never makes a past time due.")
-@click.option("--prompt", help="The new prompt.")
-@click.option("--add-skill", multiple=True, help="Add a skill. Repeatable.")
-@click.option("--remove-skill", multiple=True, help="Remove a skill. Repeatable.")
-@click.option("--clear-skills", is_flag=True, help="Remove all skills.")
-@job_options
-def edit(
-    job: str, add_skill: tuple[str, ...], remove_skill: tuple[str, ...], clear_skills: bool, as_json: bool, **given: Any
-) -> None:
-    """Change a job. An empty value clears a field."""
-    es, changes = connect(), _fields(given)
-    if add_skill or remove_skill or clear_skills:
-        skills = changes.get("skills", () if clear_skills else es.jobs.get(job).skills)
-        changes["skills"] = [skill for skill in (*skills, *add_skill) if skill not in remove_skill]
-    if not changes:
-        raise click.UsageError("Say what to change.")
-    _show(es, "Updated", es.jobs.edit(job, **changes), as_json)
-
-
-@cron_command.command()
-@click.argument("job", required=False)
-@click.option("--all", "everything", is_flag=True, help="Pause the whole scheduler.")
-@click.option("--reason", default="", help="A note for the log.")
-@options.as_json
-def pause(job: str | None, everything: bool, reason: str, as_json: bool) -> None:
-    """Pause a job, or all of them. Runs that are going are not stopped."""
-    if job := _one_or_all(job, everything):
-        paused = connect().jobs.pause(job, reason)
-        answer(paused, as_json, f"Paused {_label(paused)}.")
-    else:
-        connect().jobs.pause_all(reason)
-        answer({"paused": True}, as_json, "Paused the scheduler. `cron resume --all` undoes this.")
-
-
-@cron_command.command()
-@click.argument("job", required=False)
-@click.option("--all", "everything", is_flag=True, help="Undo `pause --all`.")
-@options.as_json
-def resume(job: str | None, everything: bool, as_json: bool) -> None:
-    """Resume a job, or the scheduler. The slots that passed meanwhile are recorded as skipped."""
-    if job := _one_or_all(job, everything):
-        es = connect()
-        _show(es, "Resumed", es.jobs.resume(job), as_json)
-    else:
-        connect().jobs.resume_all()
-        answer({"paused": False}, as_json, "Resumed the scheduler. Jobs that were paused one by one stay paused.")
-
-
-@cron_command.command()
-@click.argument("job")
-@options.as_json
-def remove(job: str, as_json: bool) -> None:
-    """Remove a job. Its history stays."""
-    removed = connect().jobs.remove(job)
-    answer(removed, as_json, f"Removed {_label(removed)}. Its history stays.")
-
-
-@cron_command.command()
-@click.argument("schedule")
-@click.option("--tz", metavar="ZONE", help="An IANA zone. [default: the `timezone` setting]")
-@click.option("--from", "start", metavar="TIME", help="Start here, and not now.")
-@click.option("--count", type=click.IntRange(min=1), default=5, show_default=True, help="How many times.")
-@options.as_json
-def preview(schedule: str, tz: str | None, start: str | None, count: int, as_json: bool) -> None:
-    """Show how a schedule is read, and its next times."""
-    read = connect().jobs.preview(schedule, tz=tz, start=start, count=count)
-    answer(
-        read.times,
-        as_json,
-        "\n".join([f"Read as {read.reading}.", *(_long(instant(at), read.tz) for at in read.times)]),
-    )
-
-
-@cron_command.command("import")
-@click.argument("file", type=click.Path(dir_okay=False, readable=False))
-@options.as_json
-def import_file(file: str, as_json: bool) -> None:
-    """Load a jobs.json, whole or not at all. Loading it again changes nothing."""
-    counts = connect().jobs.load(file)
-    answer(counts, as_json, f"Loaded {file}: {', '.join(f'{count} {what}' for what, count in counts.items())}.")
-
-
-@cron_command.command()
+@cron_command.command("list")
+@click.option("--all", "everything", is_flag=True, help="Include paused and completed jobs.")
+@click.option("--removed", is_flag=True, help="Include those, and removed jobs too.")
 @options.at
-@click.option("--json", is_flag=True, expose_value=False, help="It is always JSON.")
-def export(at: str | None) -> None:
-    """Print all jobs as a jobs.json."""
-    print_json(connect().jobs.export(at=at))
-
-
-for _command in (*cron_reports.COMMANDS, *running.COMMANDS, *cron_stats.COMMANDS):
-    cron_command.add_command(_command)
-
-
-def _fields(given: dict[str, Any]) -> dict[str, Any]:
-    fields = {name: value for name, value in given.items() if value not in (None, ())}
-    if fields.get("repeat", 1) <= 0:
-        fields["repeat"] = None
-    if fields.get("workdir"):
-        fields["workdir"] = Library(Path.cwd()).folder(fields["workdir"])
-    return fields
-
-
-def _one_or_all(job: str | None, everything: bool) -> str | None:
-    if bool(job) == everything:
-        raise click.UsageError("Name a job, or give --all.")
-    return job
-
-
-def _label(job: JobReport) -> str:
-    return job.id if job.name == job.id else f"{job.name} ({job.id})"
-
-
-def _long(at: int, tz: str) -> str:
-    return f"{local(at, tz):%a} {show_time(at, tz)}"
-
-
-def _show(es: Connection, verb: str, job: JobReport, as_json: bool) -> None:
+@options.as_json
+def list_jobs(everything: bool, removed: bool, at: str | None, as_json: bool) -> None:
+    """List jobs."""
+    jobs, tz = (not (removed or as_json) and at is None and glance(find_home(given_home()))) or _read(removed, at)
+    shown = [job for job in jobs if everything or removed or job.state not in _HIDDEN]
     if as_json:
-        print_json(job)
+        print_json(shown)
         return
-    say(f"{verb} {_label(job)}.")
-    times = "\n".join(_long(instant(at), job.tz) for at in es.jobs.upcoming(job.id, 3))
-    details([("Read as", job.reading), ("State", job.state if job.state != "scheduled" else ""), ("Next", times)])
-    for lack in _lacks(es, job):
-        say(f"Note: {lack}.", err=True)
+    empty = "No active jobs." if jobs else 'No jobs. Try: hermes-es cron create "every 1h" --command date'
+    headings = ("ID", "NAME", "SCHEDULE", "STATE", f"NEXT RUN ({tz})", "LAST", "DELIVER")
+    table(headings, [_row(job, tz) for job in shown], empty)
+    if len(shown) < len(jobs):
+        hidden = Counter(job.state for job in jobs if job.state in _HIDDEN)
+        say(f"Not shown: {', '.join(f'{count} {state}' for state, count in hidden.items())}. Add --all.")
 
 
-def _lacks(es: Connection, job: JobReport) -> Iterator[str]:
-    """What would keep the job from doing its work. None is a refusal, as the service's environment may differ."""
-    library, settings = Library(es.wiring.home), es.wiring.settings
-    has_agent = any(getattr(settings.agent, kind) for kind in KINDS)
-    if job.script:
-        try:
-            library.script(job.script, job.workdir)
-        except Invalid as error:
-            yield str(error)
-    yield from (f"there is no skills/{name}/SKILL.md in the home" for name in job.skills if library.skill(name) is None)
-    if (job.prompt or job.skills or job.script) and not job.no_agent and not has_agent:
-        yield "no agent is configured; see [agent] in config.toml"
-    targets = resolve((*job.deliver, *job.failure_deliver), job.origin, settings.delivery.home)
-    for platform in sorted({target.platform for target in targets if not settings.reaches(target.platform)}):
-        yield f"no sender is configured for {platform}; see docs/delivery.md"
-    if job.next_run_at and not es.recovery.services():
-        yield "no service is running. Jobs fire under `hermes-es serve`, or at each `hermes-es cron tick`"
+def _read(removed: bool, at: str | None) -> "tuple[Sequence[JobReport | Line], str]":
+    es = connect()
+    settings, jobs = es.wiring.settings, es.jobs.list(removed=removed, at=at)
+    if not settings.store:
+        note_checked(es.wiring.home, settings.tz, settings.scheduler.overdue_seconds)
+    return jobs, settings.tz
+
+
+def _row(job: "JobReport | Line", tz: str) -> tuple[object, ...]:
+    schedule = job.schedule + (f" ({job.tz})" if job.tz != tz else "")
+    schedule += f", {job.fired}/{job.repeat}" if job.repeat and job.repeat > 1 else ""
+    state, targets = "OVERDUE" if job.overdue else job.state, ",".join(to for to in job.deliver if to != "local")
+    return job.id, job.name, schedule, state, local_time(job.next_run_at, tz), job.last_status, targets

@@ -1,58 +1,22 @@
 """The `cron` commands that only read."""
 
 import sys
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 
 import click
 
-from hermes_es.api.jobs import JobReport, SkipReport
+from hermes_es.api.jobs import SkipReport
 from hermes_es.api.runs import RunOutput, RunReport
 from hermes_es.cli import options
 from hermes_es.cli.options import Command, connect
 from hermes_es.cli.render import details, duration, local_time, plain, print_json, say, table
 from hermes_es.domain.errors import NotFound
 
-_HIDDEN = ("paused", "completed")
-
-
-@click.command("list", cls=Command)
-@click.option("--all", "everything", is_flag=True, help="Include paused and completed jobs.")
-@click.option("--removed", is_flag=True, help="Include those, and removed jobs too.")
-@options.at
-@options.as_json
-def list_jobs(everything: bool, removed: bool, at: str | None, as_json: bool) -> None:
-    """List jobs."""
-    es = connect()
-    jobs = es.jobs.list(removed=removed, at=at)
-    shown = [job for job in jobs if everything or removed or job.state not in _HIDDEN]
-    if as_json:
-        print_json(shown)
-        return
-    tz = es.wiring.settings.tz
-    rows = [
-        (
-            job.id,
-            job.name,
-            _schedule(job, tz),
-            _state(job),
-            local_time(job.next_run_at, tz),
-            job.last_status,
-            _targets(job),
-        )
-        for job in shown
-    ]
-    empty = "No active jobs." if jobs else 'No jobs. Try: hermes-es cron create "every 1h" --command date'
-    table(("ID", "NAME", "SCHEDULE", "STATE", f"NEXT RUN ({tz})", "LAST", "DELIVER"), rows, empty)
-    if len(shown) < len(jobs):
-        hidden = Counter(job.state for job in jobs if job.state in _HIDDEN)
-        say(f"Not shown: {', '.join(f'{count} {state}' for state, count in hidden.items())}. Add --all.")
-
 
 @click.command(cls=Command)
-@click.argument("job")
+@options.job()
 @options.at
 @options.as_json
 def show(job: str, at: str | None, as_json: bool) -> None:
@@ -65,7 +29,7 @@ def show(job: str, at: str | None, as_json: bool) -> None:
 
 
 @click.command(cls=Command)
-@click.argument("job", required=False)
+@options.job(required=False)
 @click.option(
     "--status", type=click.Choice(["claimed", "running", "completed", "failed", "unknown"]), help="Only these."
 )
@@ -87,7 +51,7 @@ def runs(job: str | None, status: str | None, limit: int, at: str | None, as_jso
 
 
 @click.command(cls=Command)
-@click.argument("job", required=False)
+@options.job(required=False)
 @options.limit(50)
 @options.at
 @options.as_json
@@ -146,9 +110,6 @@ def status(at: str | None, as_json: bool) -> None:
     sys.exit(0 if health.ok else 1)
 
 
-COMMANDS = (list_jobs, show, runs, skips, output, status)
-
-
 def print_output(found: RunOutput) -> None:
     """Into a pipe or a file it goes exactly as it was."""
     for text, stream in ((found.output, sys.stdout), (found.stderr, sys.stderr)):
@@ -189,19 +150,3 @@ def _shown(value: object, tz: str) -> object:
     if isinstance(value, datetime):
         return local_time(value, tz)
     return ", ".join(value) if isinstance(value, tuple) else value
-
-
-def _schedule(job: JobReport, tz: str) -> str:
-    return (
-        job.schedule
-        + (f" ({job.tz})" if job.tz != tz else "")
-        + (f", {job.fired}/{job.repeat}" if job.repeat and job.repeat > 1 else "")
-    )
-
-
-def _state(job: JobReport) -> str:
-    return "OVERDUE" if job.overdue else job.state
-
-
-def _targets(job: JobReport) -> str:
-    return ",".join(target for target in job.deliver if target != "local")

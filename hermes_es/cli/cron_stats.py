@@ -25,7 +25,7 @@ _HEADINGS = (
 
 
 @click.command(cls=Command)
-@click.argument("job", required=False)
+@options.job(required=False)
 @click.option("--since", metavar="TIME", help='Only from this time on: "7d ago", 2027-01-01.')
 @options.at
 @options.as_json
@@ -50,9 +50,6 @@ def stats(job: str | None, since: str | None, at: str | None, as_json: bool) -> 
         for row in found
     ]
     table(_HEADINGS, rows, "No jobs.")
-
-
-COMMANDS: tuple[click.Command, ...] = (stats,)
 
 
 def _spread(spread: "Spread | None") -> str:

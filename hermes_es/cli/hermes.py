@@ -13,7 +13,7 @@ from hermes_es.cli import options
 from hermes_es.cli.options import Group, connect, given_home
 from hermes_es.cli.render import print_json, progress_bar, say
 from hermes_es.domain.errors import HermesError
-from hermes_es.settings import find_home
+from hermes_es.home import find_home
 
 if TYPE_CHECKING:
     from hermes_es.api.mirror import ImportReport, LeftOut, Mirror

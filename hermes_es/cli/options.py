@@ -1,6 +1,8 @@
 """Options that many commands share, and opening the home that they name."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Mapping
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import click
@@ -51,8 +53,36 @@ class Group(Command, click.Group):
         "ls": "list",
     }
 
+    def __init__(self, *args: Any, modules: Mapping[str, str] | None = None, **kwargs: Any) -> None:
+        """`modules` names the commands of each module of this package. One is loaded only when it is called for."""
+        super().__init__(*args, **kwargs)
+        self._modules = {name: module for module, names in (modules or {}).items() for name in names.split()}
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*self.commands, *self._modules]
+
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return super().get_command(ctx, cmd_name) or super().get_command(ctx, self.aliases.get(cmd_name, cmd_name))
+        name = cmd_name if cmd_name in self.list_commands(ctx) else self.aliases.get(cmd_name, cmd_name)
+        if name not in self._modules:
+            return self.commands.get(name)
+        gc.disable()  # what imports make lives for ever, and searching it for garbage is a tenth of a short command
+        try:
+            module = import_module(f"hermes_es.cli.{self._modules[name]}")
+        finally:
+            gc.freeze()
+            gc.enable()
+        return next(one for one in vars(module).values() if isinstance(one, click.Command) and one.name == name)
+
+
+def job(required: bool = True) -> Callable[[Function], Function]:
+    return click.argument("job", required=required, shell_complete=_complete_job)
+
+
+def _complete_job(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
+    from hermes_es.api import connect
+
+    with connect(ctx.meta.get("home")) as es:
+        return sorted({name for job in es.jobs.list() for name in (job.id, job.name) if name.startswith(typed)})
 
 
 def given_home() -> str | None:

@@ -8,8 +8,6 @@ from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from typing import Any
 
-from pydantic_core import to_json
-
 from hermes_es.domain.times import micros, show_duration, zone
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -36,6 +34,8 @@ def say(text: str = "", *, err: bool = False) -> None:
 
 
 def print_json(value: object) -> None:
+    from pydantic_core import to_json  # a table does without it
+
     sys.stdout.flush()
     sys.stdout.buffer.write(to_json(value, indent=2) + b"\n")
 

@@ -25,7 +25,7 @@ def work_here(name: str, es: Connection, *args: Any) -> Any:
 
 
 @click.command(cls=Command)
-@click.argument("job")
+@options.job()
 @click.option("--wait", is_flag=True, help="Wait for a run that `serve` does, and print its output.")
 @_accept_hooks
 @options.as_json
@@ -60,7 +60,7 @@ def tick(as_json: bool) -> None:
 
 
 @click.command(cls=Command)
-@click.argument("job")
+@options.job()
 @click.option("--from", "first", required=True, metavar="TIME", help="The first slot is at or after this.")
 @click.option("--to", "last", required=True, metavar="TIME", help="The last slot is at or before this.")
 @options.as_json
@@ -91,11 +91,8 @@ def cancel(run: str, as_json: bool) -> None:
     answer(cancelled, as_json, f"Cancelled run {cancelled.id} of {cancelled.job_name}.")
 
 
-COMMANDS = (run, tick, backfill, cancel)
-
-
 @click.command("exec", cls=Command)
-@click.argument("job")
+@options.job()
 @click.argument("command", nargs=-1, required=True)
 def exec_command(job: str, command: tuple[str, ...]) -> None:
     """Run and record a command that crontab or systemd starts: exec JOB -- COMMAND...

@@ -8,7 +8,7 @@ from hermes_es.domain import mirror as rules
 from hermes_es.domain import notices, slots, turns
 from hermes_es.domain.delivery import DeliveryHeld, DeliveryQueued
 from hermes_es.domain.errors import Refused
-from hermes_es.domain.job import Job, JobActivated, JobEdited, JobHeld, JobPaused, JobResumed
+from hermes_es.domain.job import Job, JobEdited, JobHeld, JobPaused, JobResumed
 from hermes_es.domain.jobspec import Entry, JobSpec
 from hermes_es.domain.machine import derive_id
 from hermes_es.domain.mirror import Chat, Execution, Unsent
@@ -180,4 +180,4 @@ def _follow_progress(tx: Transaction, job: Job, entry: Entry) -> None:
         )
         tx.append(JOBS, job.id, moved)
     if job.paused and not entry.paused and tx.event(job.paused, JobPaused).by_file:
-        tx.append(JOBS, job.id, JobActivated(), JobResumed(next_at=next_at), JobHeld())  # only an active job resumes
+        tx.append(JOBS, job.id, JobResumed(next_at=next_at))

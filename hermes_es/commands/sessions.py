@@ -18,6 +18,7 @@ from projections.queue import MESSAGES, Message
 from projections.sessions import SESSIONS
 
 _EXPIRE_BATCH = 500
+_MOST_ID_BYTES = 2000  # PostgreSQL cannot index much more, and would fail the whole commit
 _ID_CHARACTERS = 1024
 
 
@@ -42,6 +43,10 @@ def open_conversation(tx: Transaction, source: Address) -> Session:
 
 
 def begin_conversation(tx: Transaction, source: Address, parts: Conversation, key: str | None = None) -> Session:
+    if len((parts.chat_key + parts.identity).encode(errors="replace")) > _MOST_ID_BYTES:
+        raise TooLarge(
+            f"the ids of the chat, thread and user are too long: together they may fill {_MOST_ID_BYTES} bytes"
+        )
     keys = ((key or parts.key) + (f"#{number}" if number > 1 else "") for number in count(1))
     opened = SessionOpened(
         platform=source.platform,

@@ -103,12 +103,13 @@ def texts(db: Reader, messages: Sequence[str]) -> list[str]:
 
 
 def history(db: Reader, turn: Turn, limit: int = 200) -> list[tuple[str, str]]:
-    """The latest requests and replies before this turn in the same session, oldest first."""
-    return [
+    """The latest requests and replies before this turn in its session, oldest first, without erased ones."""
+    pairs = [
         (notices.join(*texts(db, earlier.messages)), db.event(earlier.changed, TurnCompleted).reply)
         for earlier in reversed(queue.turns(db, turn.session, turn.opened, limit))
         if earlier.session_id == turn.session_id and earlier.status == "completed"
     ]
+    return [(asked, reply) for asked, reply in pairs if asked]
 
 
 def _tell(tx: Transaction, stream: str, events: Sequence[Event]) -> None:

@@ -39,7 +39,7 @@ class Address(Value):
 
     @property
     def chat(self) -> str:
-        return json.dumps([self.platform, self.chat_id])
+        return json.dumps([self.platform, self.chat_id], ensure_ascii=False)
 
     @property
     def participant(self) -> str:

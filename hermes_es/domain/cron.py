@@ -133,7 +133,8 @@ def read_cron(expression: str, tz: str) -> Cron:
         either_day=fields[2] != "*" and fields[4] != "*",
         follows_elapsed_time=fields[1].startswith("*"),
     )
-    if not list(islice(cron._days(DAY, 1), 1)):
+    certain = cron.years is None and days[0] <= 28
+    if not certain and not list(islice(cron._days(DAY, 1), 1)):
         raise Invalid(f"the cron expression {expression!r} names a date that never comes")
     return cron
 

@@ -1,10 +1,11 @@
 """Every error that hermes-es raises on purpose. Each message names its cause."""
 
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar, cast
 
-from pydantic import BaseModel, ValidationError
+if TYPE_CHECKING:
+    from pydantic import BaseModel, ValidationError
 
-Model = TypeVar("Model", bound=BaseModel)
+Model = TypeVar("Model", bound="BaseModel")
 
 
 class HermesError(Exception):
@@ -35,7 +36,7 @@ class StoreError(HermesError):
     """The store could not be read or written. What was acknowledged before is safe."""
 
 
-def explain(error: ValidationError) -> str:
+def explain(error: "ValidationError") -> str:
     """Name each bad field on one line, without echoing values, which may be secret."""
     problems = []
     for problem in error.errors(include_url=False, include_input=False):
@@ -49,5 +50,5 @@ def validated(model: type[Model], fields: object) -> Model:
     try:
         checked: Model = model.__pydantic_validator__.validate_python(fields)
         return checked
-    except ValidationError as error:
-        raise Invalid(explain(error)) from None
+    except ValueError as error:  # pydantic's own, unnamed so that this module loads without it
+        raise Invalid(explain(cast("ValidationError", error))) from None

@@ -250,7 +250,7 @@ JOB = Machine(
             held=[JobHeld],
             removed=[JobRemoved],
         ),
-        "held": to(held=[JobEdited, JobSkipped, JobPaused], scheduled=[JobActivated], removed=[JobRemoved]),
+        "held": to(held=[JobEdited, JobSkipped, JobPaused, JobResumed], scheduled=[JobActivated], removed=[JobRemoved]),
         "completed": to(completed=_NEWS, scheduled=[JobEdited, JobDeferred], removed=[JobRemoved]),
         "error": to(error=[JobSkipped, *_NEWS], scheduled=[JobEdited, JobResumed], removed=[JobRemoved]),
         "removed": to(scheduled=[JobCreated], forgotten=[JobForgotten]),

@@ -100,8 +100,8 @@ class JobSpec(Task, Policy):
         return self
 
     def split(self) -> tuple[Policy, Task]:
-        policy = Policy.model_construct(**{field: getattr(self, field) for field in Policy.model_fields})
-        return policy, Task.model_construct(**{field: getattr(self, field) for field in Task.model_fields})
+        policy = Policy.model_construct(**{field: self.__dict__[field] for field in Policy.__pydantic_fields__})
+        return policy, Task.model_construct(**{field: self.__dict__[field] for field in Task.__pydantic_fields__})
 
     @classmethod
     def fields_of(cls, schedule: Schedule, policy: Policy, task: Task) -> dict[str, Any]:

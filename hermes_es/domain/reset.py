@@ -11,9 +11,13 @@ from hermes_es.domain.times import instant, local, micros, zone
 
 class ResetPolicy(Value):
     mode: Literal["none", "idle", "daily", "both"] = "none"
+    """none, idle, daily or both."""
     idle_minutes: Annotated[float, Field(gt=0, le=1e7)] = 1440
+    """Elapsed time since a person wrote or was answered."""
     at_hour: Annotated[int, Field(ge=0, le=23)] = 4
+    """The hour of the daily reset, in `timezone`."""
     notify: bool = True
+    """Tell the user, with the next reply."""
 
     def cutoffs(self, now: int, tz: str) -> dict[str, int]:
         """For each trigger, idle first: a session that was last active before this instant is due a reset."""

@@ -316,6 +316,8 @@ def _marks(db: Reader, session: Session, position: int) -> _Case:
     """The restarts that had marked or suspended a session by a position."""
     recent = _events(db, session.id, version_at(db.sql, session.id, position), _LOOK_BACK)
     marks = [record for record in recent if record.event.topic in ("session.suspended", "session.resume_pending")]
+    if not marks and (mirrored := [record for record in recent if record.event.topic == "session.mirrored"]):
+        return _Case("Hermes had marked it, and the mark was imported.", [mirrored[-1].position])
     if not marks:
         return _Case("The event that marked it lies further back: `log --session` with `--type session` shows it.", ())
     mark, positions = marks[-1].event, [marks[-1].position]

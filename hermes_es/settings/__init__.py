@@ -18,6 +18,7 @@ from hermes_es.domain.liveness import Patience
 from hermes_es.domain.reset import ResetPolicy
 from hermes_es.domain.times import zone
 from hermes_es.domain.turns import QueueMode
+from hermes_es.home import CONFIG_FILE
 from hermes_es.settings.agent import Agent
 from hermes_es.settings.delivery import Alerts, Delivery, Platforms
 from hermes_es.settings.http import Chronos, Http
@@ -37,6 +38,7 @@ class Liveness(Table):
     floor_seconds: Seconds = 7200
     """The least silence after which a live owner loses its claim. Too low, and a stalled host loses good runs."""
     stamp_seconds: Positive = 60
+    """How often busy work records its progress. Each stamp is an event."""
 
     @property
     def look_seconds(self) -> float:
@@ -67,8 +69,11 @@ class Scheduler(Table):
 
 class SessionReset(ResetPolicy):
     by_platform: dict[str, ResetPolicy] = Field(default_factory=dict)
+    """Replaces the whole policy on one platform."""
     by_type: dict[str, ResetPolicy] = Field(default_factory=dict)
+    """The same for a chat type, such as `group`. A platform's policy wins."""
     notify_exclude_platforms: tuple[str, ...] = ("api_server", "webhook")
+    """Their users are not told of resets."""
 
     @cached_property
     def default(self) -> ResetPolicy:
@@ -82,38 +87,54 @@ class SessionReset(ResetPolicy):
 
 class Sessions(Table):
     group_sessions_per_user: bool = True
+    """In a group, each person has a session."""
     thread_sessions_per_user: bool = False
+    """The same in a thread."""
     profile: str | None = None
+    """Stands in session keys in place of `main`."""
 
 
 class Queue(Table):
     mode: QueueMode = "latest"
+    """latest, fifo or interrupt."""
     max_parallel: Count = 128
     """Turns at once on each node."""
 
 
 class Recovery(Table):
     recent_seconds: Seconds = 120
+    """A session that was active this long before a crash is marked."""
     max_restarts: Count = 3
+    """So many restarts in a row in one turn suspend its session."""
     drain_seconds: Seconds = 30
+    """How long a stop waits for work that is going."""
 
 
 class Cluster(Table):
     lease_seconds: Positive = 30
+    """How long a node on PostgreSQL may go unheard. Too low, and a pause costs it its runs."""
 
 
 class Limits(Table):
     message_bytes: Count = MIB
+    """For a message, and for a job's prompt."""
     waiting_messages: Count = 1000
+    """In one session."""
     jobs_file_bytes: Count = 64 * MIB
+    """For `cron import` and `serve --jobs`."""
     jobs: Count = 100_000
+    """Removed ones do not count."""
     output_bytes: Annotated[int, Field(ge=64)] = 16 * MIB
+    """Past this, a run's output keeps its head and its tail."""
     lock_seconds: Positive = 30
+    """How long a command waits for the write lock."""
 
 
 class Settings(Platforms):
     timezone: Annotated[str, AfterValidator(lambda name: zone(name).key)] | None = None
+    """An IANA zone, for new jobs, daily resets and tables. By default the host's."""
     store: SecretStr | None = None
+    """A `postgresql://` URL. By default SQLite, in the home."""
     http: Http = Http.model_construct()
     agent: Agent = Agent.model_construct()
     liveness: Liveness = Liveness.model_construct()
@@ -140,12 +161,8 @@ class Settings(Platforms):
             raise Invalid(f"cannot name this host's time zone ({error}); set `timezone` in config.toml") from None
 
 
-def find_home(given: str | os.PathLike[str] | None = None) -> Path:
-    return Path(given or os.environ.get("HERMES_ES_HOME") or "~/.hermes-es").expanduser().absolute()
-
-
 def load_settings(home: Path, environ: Mapping[str, str] = os.environ) -> Settings:
-    path = home / "config.toml"
+    path = home / CONFIG_FILE
     try:
         values = tomllib.loads(path.read_text("utf-8-sig")) if path.exists() else {}
     except (ValueError, OSError) as error:

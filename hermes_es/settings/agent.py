@@ -3,18 +3,13 @@
 import re
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, SecretStr, model_validator
+from pydantic import AfterValidator, model_validator
 
 from hermes_es.domain.jobspec import Seconds
-from hermes_es.settings.table import Count, Table
+from hermes_es.settings.table import BaseUrl, Bearer, Count, Table
 
 KINDS = ("command", "function", "openai_url", "hermes_url", "hermes_command")
-
-
-def _base_url(text: str) -> str:
-    if text and not re.fullmatch(r"https?://(\[[0-9a-fA-F:]+\]|[\w.-]+)(:\d{1,5})?(/[^\s?#]*)?", text):
-        raise ValueError("it must be like http://HOST:PORT/PATH, with no password or query (a key goes in api_key)")
-    return text.rstrip("/")
+Endpoint = Annotated[BaseUrl, AfterValidator(lambda url: url.rstrip("/"))]
 
 
 def _function(text: str) -> str:
@@ -23,31 +18,24 @@ def _function(text: str) -> str:
     return text
 
 
-def _key(key: SecretStr) -> SecretStr:
-    if not re.fullmatch(r"[!-~]*", key.get_secret_value()):
-        raise ValueError("it may hold only ASCII, with no spaces or line ends")
-    return key
-
-
-BaseUrl = Annotated[str, AfterValidator(_base_url)]
-
-
 class Agent(Table):
     command: tuple[str, ...] = ()
     """A program that reads the prompt on stdin and writes the reply on stdout."""
     function: Annotated[str, AfterValidator(_function)] = ""
     """A Python callable, as `module:function`."""
-    openai_url: BaseUrl = ""
+    openai_url: Endpoint = ""
     """What comes before /chat/completions at an OpenAI-compatible endpoint."""
-    hermes_url: BaseUrl = ""
+    hermes_url: Endpoint = ""
     """Hermes Agent's API server."""
     hermes_command: tuple[str, ...] = ()
     """What comes before `chat -Q` on Hermes Agent's command line."""
 
     model: str = ""
     """A job's own model wins."""
-    api_key: Annotated[SecretStr, AfterValidator(_key)] | None = None
+    api_key: Bearer | None = None
+    """For `openai_url` and `hermes_url`."""
     system_prompt: str = ""
+    """Sent first in each request to an endpoint."""
     history_characters: Count = 100_000
     """How much of the earlier turns is sent along. More than the model's window, and a long session only fails."""
     retry_seconds: Seconds = 30

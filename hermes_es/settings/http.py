@@ -1,17 +1,10 @@
 """Settings of the HTTP API and of Chronos."""
 
 from typing import Annotated
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, StringConstraints
 
-from hermes_es.settings.table import Count, Positive, Table
-
-
-def _fits_a_header(token: SecretStr) -> SecretStr:
-    if not all("!" <= character <= "~" for character in token.get_secret_value()):
-        raise ValueError("a token is ASCII, with no space or line end")
-    return token
+from hermes_es.settings.table import BaseUrl, Bearer, Count, Positive, Table
 
 
 def _strong(token: SecretStr) -> SecretStr:
@@ -20,30 +13,23 @@ def _strong(token: SecretStr) -> SecretStr:
     return token
 
 
-def _base_url(url: str) -> str:
-    parts = urlsplit(url)
-    if url and (
-        parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or set(url) & set("?#@ ")
-    ):
-        raise ValueError("it must be an http:// or https:// address with no password, query or fragment")
-    return url
-
-
 Port = Annotated[int, Field(ge=0, le=65535)]
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
-Bearer = Annotated[SecretStr, AfterValidator(_fits_a_header)]
 Secret = Annotated[Bearer, AfterValidator(_strong)]
-BaseUrl = Annotated[str, AfterValidator(_base_url)]
 
 
 class Token(Table):
     token: Secret
+    """At least 16 characters."""
     read_only: bool = False
+    """For auditors."""
 
 
 class Http(Table):
     host: str = "127.0.0.1"
+    """There is no TLS, so beyond loopback the token travels in the clear."""
     port: Port = 8643
+    """0 takes any free one."""
     tokens: dict[Name, Token] = Field(default_factory=dict)
     """More tokens, beside the one in the home. Each one's name is the actor of the events that it causes."""
     request_bytes: Count | None = None
@@ -56,6 +42,7 @@ class TimerAgent(Table):
     """An agent that may arm timers here. The audience of its fire tokens is `agent:<its name>`."""
 
     token: Secret
+    """What that agent has as `chronos.token`."""
     callback_urls: Annotated[tuple[BaseUrl, ...], Field(min_length=1)]
     """The only addresses that its timers may call."""
 
@@ -64,22 +51,29 @@ class Timer(Table):
     """The timer's half: `hermes-es chronos serve`."""
 
     host: str = "127.0.0.1"
+    """Where the timer listens."""
     port: Port = 8644
+    """0 takes any free one."""
     url: BaseUrl = ""
     """The address that agents have as their `portal_url`, and so the issuer. By default the one that it listens on."""
     agents: dict[Name, TimerAgent] = Field(default_factory=dict)
     max_backoff_seconds: Positive = 60
+    """The longest wait between tries of a callback."""
 
 
 class Chronos(Table):
     """The agent's half, with Hermes's keys."""
 
     portal_url: BaseUrl = ""
+    """The timer's address, which is also the issuer of fire tokens."""
     callback_url: BaseUrl = ""
+    """This service's address, as the timer reaches it."""
     expected_audience: str = ""
+    """`agent:` and this agent's name at the timer."""
     nas_jwks_url: str = ""
     """The address of a JWKS, or a public key in PEM."""
     token: Bearer | None = None
+    """For calls to the timer."""
     misfire_grace_seconds: Positive = 600
     """A running service fires a slot by itself once its fire is this late."""
     timer: Timer = Timer.model_construct()

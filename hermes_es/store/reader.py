@@ -128,6 +128,19 @@ class Past(Reader):
         found: R | None = self._rows[view, id]
         return found
 
+    def select(
+        self,
+        view: View[R],
+        where: str = "",
+        params: Sequence[object] = (),
+        order: str = "opened",
+        limit: int | None = None,
+    ) -> Sequence[R]:
+        if where != f"{view.named_by} = ?" or order != "opened":
+            return super().select(view, where, params, order, limit)
+        named = f"SELECT id FROM {view.name} WHERE {where} AND opened <= {self.position} ORDER BY opened"
+        return [self.need(view, id) for (id,) in self.sql.run(named, params)][:limit]
+
     def _query(self, view: View[Any], columns: str, where: str, params: Sequence[object], tail: str) -> Rows:
         table, layout, position = f"{view.name}_at_{self.position}", LAYOUTS[view], self.position
         if view not in self._refolded:

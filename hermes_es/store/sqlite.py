@@ -138,9 +138,11 @@ class SQLite:
                 yield after
 
     def scrub(self) -> None:
-        """Deleted text is overwritten in the pages, and lingers in the write-ahead log until that is truncated."""
+        """Rows that once moved between pages left copies, which only VACUUM removes. Then the write-ahead log goes."""
         with self._explained(), self._lock:
-            busy = (self._writer or self._open_writer()).execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+            writer = self._writer or self._open_writer()
+            writer.executescript("PRAGMA temp_store = FILE; VACUUM; PRAGMA temp_store = MEMORY")
+            busy = writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
         if busy:
             raise StoreError(
                 f"erased text is still in {self.path}-wal, as a reader holds it open; end that and try again"

@@ -19,9 +19,10 @@ from hermes_es.api.awaited import AwaitedDoor
 from hermes_es.api.calls import Awaited
 from hermes_es.api.connection import Api
 from hermes_es.api.queue import Receipt
-from hermes_es.api.wiring import DATABASE_FILE, Wiring
+from hermes_es.api.wiring import Wiring
 from hermes_es.domain.errors import Invalid, Refused, StoreError, validated
 from hermes_es.domain.times import MINUTE, SECOND, micros, read_duration, read_timestamp, utc, zone
+from hermes_es.home import DATABASE_FILE
 from hermes_es.runtime.service import Service
 from hermes_es.settings import Settings
 from hermes_es.store import log
