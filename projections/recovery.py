@@ -10,7 +10,9 @@ from projections.sessions import MARKED, SESSIONS, WORKING
 from projections.view import Source, matching, states
 
 _LIVE = "ended_at IS NULL"
-NODES = states("nodes", NODE, opens=(NodeStarted,), indexes={"live": f"(opened) WHERE {_LIVE}"})
+NODES = states(
+    "nodes", NODE, opens=(NodeStarted,), indexes={"live": f"(opened) WHERE {_LIVE}", "role": "(role, opened)"}
+)
 
 
 def live_nodes(db: Source) -> Sequence[Node]:

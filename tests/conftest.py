@@ -17,6 +17,10 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+signal.signal(
+    signal.SIGINT, signal.default_int_handler
+)  # a shell ignores it in background jobs, and children inherit that
+
 for name in list(os.environ):
     if name.startswith(("HERMES_", "TELEGRAM_", "DISCORD_", "PYTHONDONTWRITEBYTECODE")):
         del os.environ[name]

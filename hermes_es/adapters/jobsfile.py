@@ -1,8 +1,10 @@
 """Reading `jobs.json`, both as Hermes writes it and as its tutorials show it."""
 
 import json
+import logging
 from collections import Counter
 from contextlib import suppress
+from datetime import datetime, timedelta, timezone
 from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
@@ -16,7 +18,7 @@ from hermes_es.domain.errors import Invalid, TooLarge, explain
 from hermes_es.domain.jobspec import Entry, JobSpec, Text, on_one_line
 from hermes_es.domain.machine import derive_id
 from hermes_es.domain.schedule import Schedule
-from hermes_es.domain.times import MINUTE, read_timestamp, zone
+from hermes_es.domain.times import MINUTE, local, read_timestamp, zone
 from hermes_es.settings import Settings
 
 _ALIASES = {"job_id": "id", "description": "prompt", "skill": "skills", "deliver_to": "deliver", "timezone": "tz"}
@@ -113,7 +115,7 @@ def read_job(job: Any, tz: str) -> Entry:
     return Entry(
         spec=spec,
         schedule=read,
-        next_at=_time(given.get("next_run_at"), read.tz) if read else None,
+        next_at=_next_run(given.get("next_run_at"), read) if read else None,
         fired=max(fired, spec.repeat or 1) if finished else fired,
         paused=not _enabled(given) and not finished,
         paused_reason=str(given.get("paused_reason", "")),
@@ -187,6 +189,26 @@ def _time(value: Any, tz: str) -> int | None:
         return read_timestamp(value, zone(tz)) if isinstance(value, str) else None
     except Invalid:
         return None
+
+
+def _next_run(value: Any, read: Schedule) -> int | None:
+    """A cron job's next run that was worked out in another zone would be one slot too many here."""
+    at = _time(value, read.tz)
+    if at is None or read.kind != "cron" or read.latest(at) == at:
+        return at
+    offset = datetime.fromisoformat(value.upper()).utcoffset()
+    if offset in (None, local(at, read.tz).utcoffset()):
+        return at
+    _warn_of_zone(f"{timezone(offset or timedelta())}", read.tz)
+    return None
+
+
+@lru_cache(maxsize=16)
+def _warn_of_zone(written: str, tz: str) -> None:
+    message = (
+        "This jobs file was written at %s, and its cron jobs are read in %s. If that is wrong, give each job a `tz`."
+    )
+    logging.getLogger("hermes_es").warning(message, written, tz)
 
 
 def _origin(value: Any) -> dict[str, Any] | None:

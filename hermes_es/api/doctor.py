@@ -48,7 +48,7 @@ def scheduler(es: Connection) -> Iterator[str]:
         yield "All jobs are paused. `cron resume --all` undoes that."
 
 
-def agent(es: Connection) -> Iterator[str]:
+def programs(es: Connection) -> Iterator[str]:
     settings = es.wiring.settings
     for program in (*settings.agent.command[:1], *settings.agent.hermes_command[:1]):
         if not shutil.which(program):
@@ -124,7 +124,7 @@ CHECKS: tuple[Callable[[Connection], Iterator[str]], ...] = (
     home,
     clock,
     scheduler,
-    agent,
+    programs,
     jobs,
     delivery,
     network,

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, BinaryIO, Unpack
 
 from hermes_es.api.calls import Calls, Mode, procedure, query
+from hermes_es.api.recovery import unswept
 from hermes_es.domain.errors import Invalid, Refused
 from hermes_es.history import search
 from hermes_es.history.search import Filters
@@ -28,7 +29,9 @@ class History(Calls[Mode]):
         """Explain a job, session, run, message, turn, delivery or node; or with `slot`, what a job did at that time."""
         from hermes_es.history.why import why
 
-        return why(db.at(at), id, slot)
+        db = db.at(at)
+        found = why(db, id, slot)
+        return found.model_copy(update={"answer": " ".join([found.answer, *unswept(db, self._wiring.presence)])})
 
     @query
     def diff(self, db: Reader, a: Point, b: Point = None, *, limit: int | None = None) -> "Diff":

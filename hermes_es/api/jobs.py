@@ -3,6 +3,7 @@
 import builtins
 import os
 from collections.abc import Sequence
+from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from hermes_es.domain.jobspec import JobSpec
 from hermes_es.domain.run import Run
 from hermes_es.domain.schedule import read_schedule
 from hermes_es.domain.times import micros, read_time, utc
+from hermes_es.settings import Settings
 from hermes_es.store.reader import Point, Reader
 from hermes_es.store.transaction import Transaction
 from projections import ledger
@@ -121,6 +123,19 @@ def _report(db: Reader, job: Job, last: Run | None) -> JobReport:
     )
 
 
+def _in_its_zone(path: Path, settings: Settings) -> Settings:
+    """Hermes keeps the zone of `cron/jobs.json` in the settings one folder up."""
+    folder = path.absolute().parent
+    if folder.name != "cron" or not (folder.parent / "config.yaml").is_file():
+        return settings
+    from hermes_es.adapters.hermes_home.config import named_zone
+    from hermes_es.adapters.hermes_home.files import Source
+
+    with closing(Source(folder.parent, settings.limits.jobs_file_bytes)) as source:
+        named = named_zone(source)
+    return Settings.model_construct(timezone=str(named).strip(), limits=settings.limits) if named else settings
+
+
 class Jobs(Calls[Mode]):
     """A job is named by its id or its name."""
 
@@ -170,7 +185,7 @@ class Jobs(Calls[Mode]):
         """Apply a `jobs.json`, whole or not at all. Returns how many jobs were created, updated and unchanged."""
         from hermes_es.adapters.jobsfile import read_jobs_file
 
-        entries = read_jobs_file(Path(path), self._wiring.settings)
+        entries = read_jobs_file(Path(path), _in_its_zone(Path(path), self._wiring.settings))
         try:
             return self._execute(lambda tx: jobs.load(tx, entries))
         except Invalid as error:

@@ -12,7 +12,7 @@ from hermes_es.domain.node import STALLED_AFTER, Node
 from hermes_es.domain.times import micros, show_duration, show_time
 from hermes_es.ports import Presence
 from hermes_es.store.reader import Point, Reader
-from projections import ledger, recovery, schedule
+from projections import ledger, recovery, schedule, sessions
 
 
 class NodeReport(Report):
@@ -58,6 +58,16 @@ def serving(db: Reader, presence: Presence) -> list[Node]:
     """The `serve` nodes that take work. In the past only the log can tell, so one that had just died is among them."""
     nodes = [node for node in recovery.live_nodes(db) if node.role == "serve" and node.status == "running"]
     return nodes if db.is_past else [node for node in nodes if not presence.probe(node).gone]
+
+
+def unswept(db: Reader, presence: Presence) -> list[str]:
+    """Crashes that the log does not show yet."""
+    found = [] if db.is_past else [(node, presence.probe(node)) for node in recovery.live_nodes(db)]
+    return [
+        f"Node {node.id} ({node.role}) is gone: {evidence.proof}. The next `serve` or `cron tick` recovers its work."
+        for node, evidence in found
+        if evidence.gone and (ledger.owned_by(db, node.id) or sessions.turns_of(db, node.id))
+    ]
 
 
 def sweep(wiring: Wiring, actor: str) -> None:
@@ -120,6 +130,7 @@ class Recovery(Calls[Mode]):
             last = f"; its last tick was at {show_time(ticked_at, db.settings.tz)}" if ticked_at else ""
             cause = "it is stalled" if nodes else "no `hermes-es serve` is running"
             problems.append(f"The scheduler is not ticking: {cause}{last}.")
+        problems += unswept(db, presence)
         overdue = [] if paused else schedule.due(db, db.now - micros(db.settings.scheduler.overdue_seconds))
         problems += [f"Job {job.name} is OVERDUE by {show_duration(db.now - (job.next_at or 0))}." for job in overdue]
         for job in schedule.suspect(db, db.now):

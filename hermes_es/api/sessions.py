@@ -112,7 +112,7 @@ class Sessions(Calls[Mode]):
             if held is not None:
                 tx.decide(SESSIONS, id, rules.hold if held else rules.release, _CALLBACK_HOLD)
             session = sessions.renew(tx, tx.need(SESSIONS, id))
-            notice = notices.reset_notice(session) if session.active_at is None else ""
+            notice = notices.reset_notice(session)
             report = session_report(tx.append(SESSIONS, id, SessionTouched()))
             return SessionToUse(**dict(report), notice=notice or None)
 

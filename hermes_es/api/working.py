@@ -68,7 +68,9 @@ async def run_command(wiring: Wiring, job: str, argv: Sequence[str], shell_text:
 
     def claim(tx: Transaction) -> str:
         try:
-            schedule.find(tx, job)
+            found = schedule.find(tx, job)
+            if found.schedule.kind == "manual" and found.task.command:  # so that `cron run` repeats the latest one
+                jobs.edit(tx, found, {"command": shell_text})
         except NotFound:
             jobs.create(tx, validated(JobSpec, {"id": job, "schedule": "manual", "command": shell_text}))
         return _claim(context, job, "exec", tx)

@@ -1,5 +1,6 @@
 """The `cron` commands that define jobs."""
 
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,21 @@ from hermes_es.api.jobs import JobReport
 from hermes_es.cli import options
 from hermes_es.cli.options import Command, connect
 from hermes_es.cli.render import answer, details, print_json, say
-from hermes_es.domain.times import instant, local, show_time
+from hermes_es.domain.times import SECOND, instant, local, read_duration, show_time
 
-_SECONDS = click.FloatRange(min=0)
+_MOST_CHECKED = 1000
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text) if (length := read_duration(text)) is None else length / SECOND
+    except ValueError:
+        seconds = -1
+    if not seconds >= 0:
+        raise ValueError("give a number of seconds, or a duration such as 5m")
+    return seconds
+
+
 _JOB_OPTIONS = (
     click.option("--name", help="What to call it. [default: the start of its prompt]"),
     click.option("--command", metavar="SHELL_TEXT", help="Run this with /bin/sh, and no agent."),
@@ -39,13 +52,13 @@ _JOB_OPTIONS = (
     ),
     click.option("--retries", type=click.IntRange(min=0), help="Try a failed slot again this often. [default: 0]"),
     click.option(
-        "--retry-delay", type=_SECONDS, metavar="SECONDS", help="Before the first retry; it doubles. [default: 60]"
+        "--retry-delay", type=_seconds, metavar="SECONDS", help="Before the first retry; it doubles. [default: 60]"
     ),
     click.option(
-        "--idle-timeout", type=_SECONDS, metavar="SECONDS", help="Fail after this much silence. 0 is unlimited."
+        "--idle-timeout", type=_seconds, metavar="SECONDS", help="Fail after this much silence. 0 is unlimited."
     ),
     click.option(
-        "--max-runtime", type=_SECONDS, metavar="SECONDS", help="Fail after this long, however busy. 0 is unlimited."
+        "--max-runtime", type=_seconds, metavar="SECONDS", help="Fail after this long, however busy. 0 is unlimited."
     ),
     options.as_json,
 )
@@ -60,7 +73,7 @@ def job_options(function: Callable[..., None]) -> Callable[..., None]:
 @click.command(cls=Command)
 @click.argument("schedule")
 @click.argument("prompt", required=False)
-@click.option("--id", help="The job's id. [default: twelve random digits]")
+@click.option("--id", help="The job's id. [default: twelve random hex digits]")
 @job_options
 def create(as_json: bool, **given: Any) -> None:
     """Create a job.
@@ -151,8 +164,7 @@ def preview(schedule: str, tz: str | None, start: str | None, count: int, as_jso
 @options.as_json
 def import_file(file: str, as_json: bool) -> None:
     """Load a jobs.json, whole or not at all. Loading it again changes nothing."""
-    counts = connect().jobs.load(file)
-    answer(counts, as_json, f"Loaded {file}: {', '.join(f'{count} {what}' for what, count in counts.items())}.")
+    load_file(connect(), file, as_json)
 
 
 @click.command(cls=Command)
@@ -161,6 +173,14 @@ def import_file(file: str, as_json: bool) -> None:
 def export(at: str | None) -> None:
     """Print all jobs as a jobs.json."""
     print_json(connect().jobs.export(at=at))
+
+
+def load_file(es: Connection, file: str, as_json: bool = False) -> None:
+    counts = es.jobs.load(file)
+    answer(counts, as_json, f"Loaded {file}: {', '.join(f'{count} {what}' for what, count in counts.items())}.")
+    lacking = (lack for job in es.jobs.list(limit=_MOST_CHECKED) if job.next_run_at for lack in lacks(es.wiring, job))
+    for lack, jobs in [] if as_json else Counter(lacking).most_common(10):
+        say(f"Note, for {jobs} job{'s' * (jobs > 1)}: {lack}.", err=True)
 
 
 def _fields(given: dict[str, Any]) -> dict[str, Any]:
@@ -193,6 +213,8 @@ def _show(es: Connection, verb: str, job: JobReport, as_json: bool) -> None:
     say(f"{verb} {_label(job)}.")
     times = "\n".join(_long(instant(at), job.tz) for at in es.jobs.upcoming(job.id, 3))
     details([("Read as", job.reading), ("State", job.state if job.state != "scheduled" else ""), ("Next", times)])
+    if (job.repeat or 1) > 1 and job.reading.startswith("once"):
+        say("Note: it runs only once, whatever --repeat says. Begin the schedule with `every`.", err=True)
     for lack in lacks(es.wiring, job):  # none is a refusal, as the service's environment may differ
         say(f"Note: {lack}.", err=True)
     if job.next_run_at and not es.recovery.services():

@@ -48,6 +48,8 @@ def runs(job: str | None, status: str | None, limit: int, at: str | None, as_jso
     if len(found) == limit:
         merged = [row for row in merged if row.position >= found[-1].position]
     run_table(merged, es.wiring.settings.tz, "No runs yet.")
+    if len(found) == limit and es.runs.list(job, status=status, before=found[-1].position, limit=1, at=at):
+        say(f"These are the latest {limit}. --limit shows more.", err=True)
 
 
 @click.command(cls=Command)

@@ -123,10 +123,10 @@ def whatif_command(changes: tuple[str, ...], rule: str | None, as_json: bool, **
     """Decide recorded history again under other settings, and list the verdicts that would differ.
 
     It takes liveness.floor_seconds, liveness.inactivity_seconds, liveness.script_seconds, session_reset.*, timezone
-    and recovery.max_restarts. It writes nothing.
+    and recovery.max_restarts. With no --set and no --rule, it tries the present settings. It writes nothing.
     """
-    if not (changes or rule) or not all("=" in change for change in changes):
-        raise click.UsageError("Give --rule, or --set KEY=VALUE.")
+    if not all("=" in change for change in changes):
+        raise click.UsageError("Give --set KEY=VALUE.")
     es = connect()
     settings = {key.strip(): value.strip() for key, _, value in (change.partition("=") for change in changes)}
     with progress_bar("Replaying") as progress:

@@ -7,6 +7,7 @@ import sys
 
 import click
 
+from hermes_es.cli.cron_jobs import load_file
 from hermes_es.cli.options import Command, connect
 from hermes_es.cli.render import say
 from hermes_es.domain.errors import Invalid
@@ -31,8 +32,7 @@ def serve_command(jobs_file: str | None, port: int | None, exit_when_idle: bool)
     es = connect("serve")
     if jobs_file:
         try:
-            counts = es.jobs.load(jobs_file)
-            say(f"Loaded {jobs_file}: {', '.join(f'{count} {what}' for what, count in counts.items())}.")
+            load_file(es, jobs_file)
         except Invalid as error:
             if not es.jobs.list(limit=1):
                 raise

@@ -65,6 +65,7 @@ def restore_command(file: str, replace: bool, as_json: bool) -> None:
         "The store that was replaced is in": done.replaced,
     }
     lines = [f"{what}: {value}" for what, value in notes.items() if value]
+    lines += ["Whatever was forgotten since the backup was made is back: `forget` it again."] if done.replaced else []
     answer(done, as_json, "\n".join([f"Restored {counted(done.position, 'event')}.", *lines]))
 
 

@@ -52,13 +52,13 @@ def fire(tx: Transaction, job: Job, node: str, *, busy: bool, room: bool, source
         return []
     job = alert_if_overdue(tx, job)
     try:
-        claimed = _claim(tx, job, node, slots.tick_owed(job, tx.now, busy=busy)) if room and job.owed else []
-        job = tx.need(JOBS, job.id)
-        events = slots.tick(job, tx.now, busy=busy or bool(claimed), room=room and not claimed, source=source)
+        events = slots.tick(job, tx.now, busy=busy, room=room, source=source)
     except (ValueError, ArithmeticError) as error:  # its zone is gone from this host, say; the other jobs go on
         tx.append(JOBS, job.id, JobErrored(error=str(error)))
         return []
-    claimed += _claim(tx, job, node, events)
+    claimed = _claim(tx, job, node, events)
+    if room and not claimed:
+        claimed = _claim(tx, job, node, slots.tick_owed(tx.need(JOBS, job.id), tx.now, busy=busy))
     tx.decide(JOBS, job.id, slots.settle)
     return claimed
 

@@ -11,6 +11,7 @@ from hermes_es.domain.jobspec import Entry, JobSpec
 from hermes_es.domain.machine import derive_id
 from hermes_es.domain.run import slot_run_id
 from hermes_es.domain.schedule import Schedule, cron, read_schedule
+from hermes_es.domain.times import read_duration, zone
 from hermes_es.store.transaction import Transaction
 from projections import schedule as view
 from projections.ledger import RUNS
@@ -109,7 +110,8 @@ def _edit(tx: Transaction, job: Job, entry: Entry, digest: str, *, reread: bool 
     edits = {field: (old[field], value) for field, value in new.items() if value != old[field]}
     if not edits and schedule == job.schedule and digest == job.entry:
         return job
-    moved = not schedule.agrees_with(job.schedule)
+    same_instant = schedule.kind == job.schedule.kind == "once" and schedule.anchor == job.schedule.anchor
+    moved = not (same_instant or schedule.agrees_with(job.schedule))
     fired = 0 if moved and "once" in (schedule.kind, job.schedule.kind) else job.fired
     used_up = policy.repeat is not None and fired >= policy.repeat
     next_at = job.next_at
@@ -134,6 +136,8 @@ def _edited_schedule(tx: Transaction, old: Schedule, entry: Entry, reread: bool)
         new = _read(tx, spec.model_copy(update={"tz": spec.tz or old.tz}))
     elif (spec.tz or old.tz) == old.tz:
         new = old
+    elif old.kind == "once" and read_duration(old.text.lower().removeprefix("in ")) is not None:
+        new = old.model_copy(update={"tz": zone(spec.tz or old.tz).key})  # `in 30m` is the same instant in any zone
     elif old.kind == "cron":  # not read as typed, because it may have Hermes's six fields
         new = cron(old.text, spec.tz or old.tz, old.expression)
     else:

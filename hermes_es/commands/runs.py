@@ -5,11 +5,14 @@ from hermes_es.domain import run as rules
 from hermes_es.domain import slots
 from hermes_es.domain.errors import Refused
 from hermes_es.domain.job import Job
+from hermes_es.domain.jobspec import Task
 from hermes_es.domain.liveness import Evidence, outlived
 from hermes_es.domain.run import OPEN, Outcome, Run, RunClaimed, Source, slot_run_id
 from hermes_es.store.transaction import Transaction
 from projections.ledger import RUNS
 from projections.schedule import JOBS
+
+_COMMAND = Task.model_construct(command="whatever `exec` is given")
 
 
 def claim(
@@ -18,7 +21,7 @@ def claim(
     """Open a run. One without a slot is manual; for one with a slot, the caller has checked that it has no run yet."""
     if job.status == "held":
         raise Refused(f"job {job.ref} is mirrored from Hermes; `import hermes --activate` hands it over")
-    patience = tx.settings.liveness.patience(job.task, job.policy.idle_timeout)
+    patience = tx.settings.liveness.patience(_COMMAND if source == "exec" else job.task, job.policy.idle_timeout)
     claimed = RunClaimed(
         job=job.id,
         source=source,

@@ -40,5 +40,6 @@ def _clip(text: Any, limit: int) -> Any:
     return capture.text()
 
 
-def outcome_within(limit: int, output: str = "", error: str = "", **fields: Any) -> Outcome:
-    return validated(Outcome, {**fields, "output": _clip(output, limit), "error": _clip(error, _ERROR_BYTES)})
+def outcome_within(limit: int, output: str = "", error: str = "", stderr: str = "", **fields: Any) -> Outcome:
+    texts = {"output": _clip(output, limit), "stderr": _clip(stderr, limit), "error": _clip(error, _ERROR_BYTES)}
+    return validated(Outcome, fields | texts)

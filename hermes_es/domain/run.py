@@ -9,7 +9,7 @@ from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
-from hermes_es.domain.address import Label
+from hermes_es.domain.address import Label, Word
 from hermes_es.domain.liveness import Evidence, Patience, Process
 from hermes_es.domain.machine import NEW, Changes, Event, Machine, Record, Value, derive_id, to
 from hermes_es.domain.times import Moment
@@ -46,7 +46,7 @@ class Run(NamedTuple):
     ended: int | None = None
     """The position of the event that ended it."""
     output: int | None = None
-    """The position of the latest event that carries its output."""
+    """The position of the event that carries its output. A late result never hides a whole one."""
     late: bool = False
     input_tokens: int | None = None
     output_tokens: int | None = None
@@ -60,9 +60,9 @@ class Outcome(Value):
 
     output: str = ""
     stderr: str = ""
-    reason: str | None = None
+    reason: Word | None = None
     error: str = ""
-    exit_code: int | None = None
+    exit_code: Annotated[int, Field(ge=-(2**31), lt=2**31)] | None = None
     input_tokens: Tokens | None = None
     output_tokens: Tokens | None = None
     quiet: bool = False
@@ -211,7 +211,8 @@ class RunLateResult(Output):
     exit_code: int | None = None
 
     def changes(self, run: Run, record: Record) -> Changes:
-        return {"output": record.position, "late": True}
+        better = run.output is None or (self.outcome == "completed" and run.status != "completed")
+        return {"output": record.position if better else run.output, "late": True}
 
 
 class RunReaped(Event):

@@ -103,13 +103,13 @@ class SessionStarted(Event):
 
 
 class SessionTouched(Event):
-    """A person wrote to a program that keeps the message itself."""
+    """A person wrote to a program that keeps the message itself. That program is handed any notice of a reset."""
 
     topic = "session.touched"
     occurred_at: int | None = None
 
     def changes(self, session: Session, record: Record) -> Changes:
-        return {"active_at": self.occurred_at or record.at}
+        return {"active_at": self.occurred_at or record.at, "reset_untold": False}
 
 
 class SessionReset(Event):

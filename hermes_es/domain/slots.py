@@ -45,21 +45,19 @@ def tick(job: Job, now: int, *, busy: bool, room: bool, source: Source = "schedu
     if job.status != "scheduled" or job.next_at is None or job.next_at > now:
         return []
     policy = job.policy
-    blocked = policy.overlap != "allow" and (busy or any(item.not_before <= now for item in job.owed))
-    if blocked and policy.overlap == "skip" and job.schedule.kind != "once":
+    if busy and policy.overlap == "skip" and job.schedule.kind != "once":
         return skip(job, now, "overlap")
+    blocked = policy.overlap != "allow" and (busy or any(item.not_before <= now for item in job.owed))
     newest = _newest(job, now)
+    source_if_deferred: Source = "overlap" if newest == job.next_at else "catch_up"
     if policy.catch_up == "all" and (blocked or newest != job.next_at):
-        events = _defer(job, now, MAX_WAITING, "overlap" if newest == job.next_at else "catch_up")
-        if room and not blocked and isinstance(deferred := events[-1], JobDeferred):
-            events.append(JobFired(slot=deferred.slots[0], source=deferred.source, owed=True))
-        return events
-    if blocked:
-        return _defer(job, now, 1, "overlap")
-    if not room:
+        return _defer(job, now, MAX_WAITING, source_if_deferred)
+    if not (room or blocked):
         return []
     if policy.catch_up == "skip" and job.schedule.kind != "once" and now - newest > (grace := _grace(job, newest)):
         return skip(job, now, "missed", lateness=now - newest, grace=grace)
+    if blocked:
+        return _defer(job, now, 1, source_if_deferred)
     fired = JobFired(slot=newest, source=source, next_at=_following(job, newest, 1))
     return [*skip(job, newest - 1, "missed"), fired]
 
@@ -134,7 +132,8 @@ def resume(job: Job, now: int) -> list[Event]:
     if job.status == "held":
         raise Refused(f"job {job.ref} is mirrored from Hermes; `import hermes --activate` hands it over")
     if job.status == "completed":
-        raise Refused(f"job {job.ref} is completed; `cron edit` can give it a new schedule or a higher --repeat")
+        remedy = "a higher --repeat" if runs_left(job) == 0 else "a new schedule"
+        raise Refused(f"job {job.ref} is completed; `cron edit` can give it {remedy}")
     skipped = skip_recurring(job, now, "paused")
     return [*skipped, JobResumed(next_at=job.schedule.after(now) if skipped else job.next_at)]
 

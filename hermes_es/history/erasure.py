@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from hermes_es.adapters.spool import Spool
 from hermes_es.commands import forget
 from hermes_es.domain.errors import Invalid, Refused
+from hermes_es.domain.job import Job
 from hermes_es.domain.machine import Value
 from hermes_es.domain.session import Session
 from hermes_es.domain.times import show_time, utc
@@ -56,7 +57,7 @@ def plan(db: Reader, home: Path, session: str | None, job: str | None, before: s
     row: Any = schedule.find(db, job or "", removed=True) if session is None else sessions.find(db, session)
     texts = forget.texts_of(db, row.id)
     standing = {row.defined if view is JOBS else row.opened}
-    kept = _sharing_chat(db, row) if view is SESSIONS else []
+    kept = _sharing_chat(db, row) if view is SESSIONS else _namesakes(db, row, job)
     erasure = Erasure(subject=Names(db).of(view, row.id), texts=len(texts), kept=kept + copies)
     return Plan(erasure, [position for position in texts if position not in standing], view, row.id)
 
@@ -97,6 +98,16 @@ def _plan_before(db: Reader, time: int, copies: list[str]) -> Plan:
     kept = [f"{what} ({len(positions)}), which is still in use" for what, positions in needed.items() if positions]
     subject = f"everything before {show_time(time, db.settings.tz)}"
     return Plan(Erasure(subject=subject, texts=len(loose), kept=kept + copies), loose, before=time)
+
+
+def _namesakes(db: Reader, job: Job, asked: str | None) -> list[str]:
+    """Elsewhere a name stands for the latest job that has it. Here that would leave the others' text unnoticed."""
+    named = db.select(JOBS, "folded_name = ?", (job.folded_name,)) if job.folded_name else []
+    if len(named) > 1 and asked != job.ref:
+        raise Invalid(
+            f"{len(named)} jobs have had the name {asked!r}; forget each id: {', '.join(one.ref for one in named)}"
+        )
+    return [f"job {other.ref}, which has the same name: forget that too" for other in named if other.id != job.id]
 
 
 def _sharing_chat(db: Reader, session: Session) -> list[str]:

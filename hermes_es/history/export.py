@@ -20,6 +20,7 @@ from hermes_es.history.tables import TABLES
 from hermes_es.store import log
 from hermes_es.store.reader import Past, Reader
 from hermes_es.store.rebuild import Progress
+from hermes_es.store.schema import get_meta, put_meta
 from hermes_es.store.store import Store
 
 _ROWS_WITH_TEXT = 8
@@ -41,7 +42,7 @@ class Exporter:
         if format == "cloudevents" and table != "events":
             raise Invalid(f"CloudEvents are events; export {table} as ndjson, csv or parquet")
         self._store, self._format, self._text, self._progress = store, format, text, progress
-        self._table = TABLES[table]
+        self._table, self._table_name = TABLES[table], table
 
     def write(self, file: BinaryIO, found: Search, *, ended: bool = False) -> int:
         """Returns how many rows it wrote."""
@@ -62,6 +63,8 @@ class Exporter:
 
     def write_new(self, folder: Path, cursor: str, found: Search, actor: str) -> Export:
         cursors.key(cursor)
+        if folder.is_file():
+            raise Invalid(f"with a cursor the export goes to a folder, and {folder} is a file")
         folder.mkdir(mode=0o700, exist_ok=True)
         with (folder / f".{cursor}.lock").open("w") as lock:
             try:
@@ -70,6 +73,10 @@ class Exporter:
                 raise Refused(f"another export is using cursor {cursor}") from None
             with self._store.read() as db:
                 start = cursors.position(db, cursor)
+                if start and (earlier := get_meta(db.sql, f"table:{cursor}")) not in (None, self._table_name):
+                    raise Refused(
+                        f"cursor {cursor} follows the {earlier}; give the {self._table_name} a cursor of their own"
+                    )
             _settle(folder, cursor, start)
             if found.until <= start:
                 return Export(path=None, rows=0, position=start)
@@ -79,9 +86,13 @@ class Exporter:
                 rows = self.write(file, found._replace(after=max(start, found.after)), ended=True)
             if not rows:
                 hidden.unlink()
-            self._store.execute(lambda tx: cursors.move(tx, cursor, found.until, expected=start), actor)
+            self._store.execute(lambda tx: self._move(tx, cursor, start, found.until), actor)
             _settle(folder, cursor, found.until)
         return Export(path=path if rows else None, rows=rows, position=found.until)
+
+    def _move(self, db: Reader, cursor: str, start: int, until: int) -> None:
+        cursors.move(db, cursor, until, expected=start)
+        put_meta(db.sql, f"table:{cursor}", self._table_name)
 
     def _pages(self, found: Search) -> Iterator[Page]:
         table, text = self._table, self._text

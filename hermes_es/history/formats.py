@@ -61,7 +61,7 @@ def write_parquet(file: BinaryIO, columns: Columns, pages: Iterable[Page]) -> No
         import pyarrow as pa  # type: ignore[import-untyped]  # an extra
         from pyarrow.parquet import ParquetWriter  # type: ignore[import-untyped]
     except ImportError:
-        raise Refused("Parquet needs hermes-es installed with its `parquet` extra") from None
+        raise Refused("Parquet needs the `parquet` extra: pip install pyarrow") from None
     types = {int: pa.int64(), float: pa.float64(), bool: pa.bool_(), datetime: pa.timestamp("us", "UTC")}
     schema = pa.schema([(name, types.get(kind, pa.string())) for name, kind in columns.items()])
 

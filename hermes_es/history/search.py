@@ -1,7 +1,7 @@
 """Finding events, a page at a time.
 
-The log has two indexes: position, and (stream, version). The events of a job or a session lie in many streams, which
-the views' own indexes name. They are gathered in windows of positions, each narrow enough to hold about one page.
+The log is indexed by position, by (stream, version), and by the rarer types. The events of a job or a session lie in
+many streams, which the views' own indexes name. They are gathered in windows of positions, each about one page wide.
 """
 
 from bisect import bisect_right
@@ -19,6 +19,7 @@ from hermes_es.domain.times import utc
 from hermes_es.store.database import Rows, Sql
 from hermes_es.store.layout import LONG_SPAN
 from hermes_es.store.reader import Point, Reader
+from hermes_es.store.schema import NOTABLE, ROUTINE
 from projections import EVENTS, ledger, schedule, sessions
 from projections.ledger import RUNS
 from projections.outbox import DELIVERIES
@@ -127,8 +128,7 @@ def positions(read: Reading, search: Search, newest_first: bool = False, size: i
             if search.subject:
                 rows, edge = _window(db.sql, search, search.subject, newest_first, size)
             else:
-                order = f"ORDER BY {db.sql.position} {'DESC' * newest_first} LIMIT {size}"
-                rows = _matching(db.sql, search, db.sql.position, "TRUE", (), order)
+                rows = _first(db.sql, search, newest_first, size)
                 edge = rows[-1][0] if len(rows) == size else None
         wanted = (row[0] for row in rows if search.actor is None or orjson.loads(row[1])["actor"] == search.actor)
         yield sorted(wanted, reverse=newest_first)
@@ -167,6 +167,15 @@ def _subject(db: Reader, filters: Filters) -> Subject | None:
     if run is not None:
         return Subject(ledger.find(db, run).id, ((DELIVERIES, "work"),))
     return None if session is None else of_session(sessions.find(db, session).id)
+
+
+def _first(sql: Sql, search: Search, newest_first: bool, size: int) -> Rows:
+    order = f"ORDER BY {sql.position} {'DESC' * newest_first} LIMIT {size}"
+    if not search.topics or any(topic in ROUTINE for topic in search.topics):
+        return _matching(sql, search, sql.position, "TRUE", (), order)
+    each = (search._replace(topics=[topic]) for topic in search.topics)
+    rows = [row for one in each for row in _matching(sql, one, sql.position, NOTABLE, (), order)]
+    return sorted(rows, key=lambda row: row[0], reverse=newest_first)[:size]
 
 
 def _window(sql: Sql, search: Search, subject: Subject, newest_first: bool, size: int) -> tuple[Rows, int | None]:

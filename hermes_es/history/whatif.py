@@ -130,13 +130,14 @@ class _Replay:
         self.divergences: list[Divergence] = []
         self._start, self._end, self._by_age, self._names = start, end, by_age, Names(end)
         self._settings = _changed(end.settings, changes)
+        changed = changes if changes or by_age else _CHANGEABLE  # asked nothing else, it tries the present settings
         self._timeouts = {
             field: getattr(self._settings.liveness, name.partition(".")[2])
             for name, field in _TIMEOUTS.items()
-            if name in changes
+            if name in changed
         }
-        self._resets = any(name.startswith(("session_reset", "timezone")) for name in changes)
-        self._restarts = "recovery.max_restarts" in changes
+        self._resets = any(name.startswith(("session_reset", "timezone")) for name in changed)
+        self._restarts = "recovery.max_restarts" in changed
         self._states: dict[str, Any] = {}
         self._runs: dict[str, _Runs] = {}
         self._turns: dict[str, Turn] = {}

@@ -140,7 +140,7 @@ def _run(db: Reader, run: Run) -> _Case:
     sent, deliveries = _deliveries(db, run.id)
     answer = f"{_capital(Names(db).of(RUNS, run.id))} {_fate(db, run)}"
     if run.late:
-        answer += " A result came after the end: `cron output` shows it, and the status stays."
+        answer += " A result came after the end: `log --run` shows it, and the status stays."
     if run.slot is not None and (retry := db.get(RUNS, slot_run_id(run.job, run.slot, run.attempt + 1))):
         answer += f" It was tried again as run {retry.id[:8]}, which is {retry.status}."
         positions.append(retry.opened)

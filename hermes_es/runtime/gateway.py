@@ -49,7 +49,7 @@ class Gateway(Dispatcher[tuple[Turn, Request]]):
     async def _perform(self, work: Work, turn: Turn, request: Request) -> None:
         context = self.context
         outcome = await work.supervise(context.agent(request, work))
-        if outcome.reason == INTERRUPTED:  # the node's stop hands the turn on, to be resumed
+        if work.was_stopped and outcome.reason == INTERRUPTED:  # the node's stop hands the turn on, to be resumed
             return
         await context.persist(partial(_finish, turn, outcome, work.process, work.left_running, work.was_stopped))
         if late := await work.late_result():

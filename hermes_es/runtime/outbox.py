@@ -41,7 +41,8 @@ class Outbox(Dispatcher[tuple[Delivery, DeliveryQueued]]):
         """A passing command may lack a token that the service, running or between two lives, has in its environment."""
         if self.context.node.role == "serve" or tx.now >= delivery.expires_at:
             return False
-        return delivery.attempts > 0 or any(other.role == "serve" for other in recovery.live_nodes(tx))
+        for_others = self.context.node.role in ("exec", "send")  # these only happen to sweep
+        return for_others or delivery.attempts > 0 or bool(recovery.nodes(tx, "serve", limit=1))
 
     def prepare(self, tx: Transaction, id: str) -> tuple[Delivery, DeliveryQueued]:
         delivery = tx.need(DELIVERIES, id)

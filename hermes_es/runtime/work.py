@@ -104,8 +104,8 @@ class Work:
         finally:
             finished = task.done()
             task.cancel()
-        if finished:
-            return task.result()
+        if finished:  # an agent's own await may be cancelled, which must not pass for a stop
+            return Outcome(reason="error", error="the agent was cancelled") if task.cancelled() else task.result()
         await asyncio.wait([task], timeout=_CANCEL_SECONDS)
         self._overruled, self._spooled = task, False  # the spool is about to go, and nothing must make it anew
         reason, error = self._verdict.result()

@@ -1,14 +1,16 @@
 """Settings of the agent."""
 
 import re
+import shlex
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from hermes_es.domain.jobspec import Seconds
 from hermes_es.settings.table import BaseUrl, Bearer, Count, Table
 
 KINDS = ("command", "function", "openai_url", "hermes_url", "hermes_command")
+Argv = Annotated[tuple[str, ...], BeforeValidator(lambda argv: shlex.split(argv) if isinstance(argv, str) else argv)]
 Endpoint = Annotated[BaseUrl, AfterValidator(lambda url: url.rstrip("/"))]
 
 
@@ -19,7 +21,7 @@ def _function(text: str) -> str:
 
 
 class Agent(Table):
-    command: tuple[str, ...] = ()
+    command: Argv = ()
     """A program that reads the prompt on stdin and writes the reply on stdout."""
     function: Annotated[str, AfterValidator(_function)] = ""
     """A Python callable, as `module:function`."""
@@ -27,7 +29,7 @@ class Agent(Table):
     """What comes before /chat/completions at an OpenAI-compatible endpoint."""
     hermes_url: Endpoint = ""
     """Hermes Agent's API server."""
-    hermes_command: tuple[str, ...] = ()
+    hermes_command: Argv = ()
     """What comes before `chat -Q` on Hermes Agent's command line."""
 
     model: str = ""

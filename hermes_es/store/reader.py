@@ -92,9 +92,9 @@ class Reader:
         if isinstance(point, str) and point.strip().isdecimal() and len(point) < 100:
             point = int(point)
         if isinstance(point, int):
-            if not 0 <= point <= self.position:
+            if point < 0:
                 raise Invalid(f"there is no position {point}: the log runs from 1 to {self.position}")
-            position, time = point, None
+            position, time = min(point, self.position), None
         else:
             time = self.time(point)
             # Where the clock was set back the log passes a time more than once. This finds one of those places.

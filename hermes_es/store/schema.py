@@ -5,6 +5,23 @@ from hermes_es.store.database import Database, Sql
 from hermes_es.store.mapper import FORMAT
 from projections import VERSION
 
+ROUTINE = (
+    "job.fired",
+    "run.claimed",
+    "run.started",
+    "run.progressed",
+    "run.completed",
+    "message.accepted",
+    "turn.started",
+    "turn.spawned",
+    "turn.completed",
+    "delivery.queued",
+    "delivery.attempted",
+    "delivery.sent",
+)
+NOTABLE = f"topic NOT IN {ROUTINE}"
+"""The events that people search for by type. They have an index, which so costs the routine ones nothing."""
+
 
 def create(database: Database, sql: Sql) -> None:
     tables = sql.tables()
@@ -13,6 +30,7 @@ def create(database: Database, sql: Sql) -> None:
     if "events" in tables:
         raise StoreError(f"{database.name} is not a hermes-es store: it has a table `events` and none called `meta`")
     database.create_log(sql)
+    sql.run(f"CREATE INDEX events_notable ON events (topic, {sql.position}) WHERE {NOTABLE}")
     sql.run("CREATE TABLE contents (position BIGINT PRIMARY KEY, salt BYTEA NOT NULL, body BYTEA NOT NULL)")
     sql.run("CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL)")
     put_meta(sql, "format", str(FORMAT))

@@ -84,10 +84,10 @@ def test_the_past_is_named_by_position_or_by_time_as_people_type_it(es, clock):
         clock.run_until(f"2027-01-04 {hour}")
         es.jobs.add(hour, schedule="manual")
     clock.run_until("2027-01-04 06:00")
-    points = {"2": 2, 0: 0, "2h ago": 2, "03:00": 2, "2027-01-04 02:59": 1, "yesterday": 0, "now": 3}
+    points = {"2": 2, 1200: 3, 0: 0, "2h ago": 2, "03:00": 2, "2027-01-04 02:59": 1, "yesterday": 0, "now": 3}
     points |= {"2027-01-04T04:00+01:00": 2, datetime(2027, 1, 4, 1, tzinfo=UTC): 1}
     assert {point: len(es.jobs.list(at=point)) for point in points} == points
-    for point in (4, -1, "soon", "25:00"):
+    for point in (-1, "soon", "25:00"):
         with pytest.raises(Invalid):
             es.jobs.list(at=point)
 

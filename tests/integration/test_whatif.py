@@ -116,3 +116,12 @@ def test_another_restart_limit_suspends_sooner_or_not_at_all(es):
 def test_a_wrong_setting_is_named(es, settings, complaint):
     with pytest.raises(Invalid, match=complaint):
         es.history.whatif(settings)
+
+
+def test_asked_nothing_else_it_tries_the_present_settings(connect, clock):
+    es = connect()
+    es.queue.send("hello")
+    es.turns.next()
+    crash(es)
+    assert verdicts(es) == []
+    assert len(verdicts(connect("recovery.max_restarts = 1"))) == 1

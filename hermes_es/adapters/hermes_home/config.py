@@ -40,7 +40,7 @@ class Config(NamedTuple):
 
 def read_config(source: Source) -> Config:
     config, legacy = given(source.document("config.yaml", _yaml)), given(source.document("gateway.json"))
-    variables = source.document(".env", lambda data: dict(_VARIABLE.findall(data.decode(errors="replace"))))
+    variables = _variables(source)
     if variables is not None:
         source.leave_out(".env", "secrets and home channels are not copied; give them to `serve` yourself")
     for path, why in _BY_HAND.items():
@@ -52,14 +52,24 @@ def read_config(source: Source) -> Config:
     with source.item("the settings for session keys"):
         flags = {key: merged[key] for key in ("group_sessions_per_user", "thread_sessions_per_user") if key in merged}
         tables["sessions"] = Sessions.model_validate(flags).model_dump(exclude_defaults=True)
-    named = (variables or {}).get("HERMES_TIMEZONE") or os.environ.get("HERMES_TIMEZONE") or config.get("timezone")
-    return Config(_zone(source, named), {name: table for name, table in tables.items() if table})
+    return Config(_zone(source, named_zone(source)), {name: table for name, table in tables.items() if table})
+
+
+def named_zone(source: Source) -> Any:
+    named = (_variables(source) or {}).get("HERMES_TIMEZONE") or os.environ.get("HERMES_TIMEZONE")
+    return named or given(source.document("config.yaml", _yaml)).get("timezone")
+
+
+def _variables(source: Source) -> Any:
+    return source.document(".env", lambda data: dict(_VARIABLE.findall(data.decode(errors="replace"))))
 
 
 def missing_tables(source: Source, config: Config, home: Path) -> list[str]:
     """The tables that `config.toml` lacks. One that is there is the user's own, and stays whole as it is."""
     path = home / "config.toml"
     own = tomllib.loads(path.read_text("utf-8-sig")) if path.exists() else {}
+    if "timezone" not in own and config.tz != Settings.model_construct().tz:
+        source.leave_out("setting timezone", f"the jobs keep {config.tz}; set `timezone` for new jobs and daily resets")
     for name in sorted(own.keys() & config.tables.keys()):
         mine, theirs = (Settings.model_validate({name: values[name]}) for values in (own, config.tables))
         if mine.model_dump(include={name}) != theirs.model_dump(include={name}):
