@@ -1,12 +1,14 @@
 """Our side of each workload, through the public API or the real command, with default durability."""
 
 import asyncio
+import gc
 import random
 import statistics
 import subprocess
 import sys
 import time
 from datetime import UTC, datetime, timedelta
+from itertools import chain
 from pathlib import Path
 
 import psutil
@@ -123,14 +125,16 @@ def past(home):
             lambda at: es.runs.list(limit=20, at=at),
         ]
         slowest = max(sum(timed(lambda: view(at=point)) for point in points) for view in views)  # noqa: B023
+        gc.disable()  # as in a rebuild
         rows, replays, began = {}, [], time.perf_counter()
         for after, until in zip([0, *points], points, strict=False):
-            for page in log.pages(es.wiring.store.database, after, until, log.FOLDED_TEXT):
-                for record in page:
+            with es.wiring.store.read() as db:
+                for record in chain.from_iterable(log.replay(db.sql, after, until)):
                     for view in VIEWS_OF[type(record.event)]:
                         for id in view.keys(record):
                             rows[view.name, id] = view.fold(rows.get((view.name, id)) or view.row(id), record)
             replays.append(time.perf_counter() - began)
+    gc.enable()
     return slowest / len(points), statistics.mean(replays)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
-from hermes_es.domain.machine import Changes, Event, Record
+from hermes_es.domain.machine import Changes, Event, Record, advance
 from hermes_es.domain.session import (
     MessageAccepted,
     MessageAnswered,
@@ -83,6 +83,9 @@ class Turn(NamedTuple):
         return now.since(Moment(self.progress_at or self.started_at, self.boot, self.mono))
 
 
+_TURN_FIELDS = {kind: [name for name in kind.model_fields if name in Turn._fields] for kind in _TURN_STATUS}
+
+
 def _messages(record: Record) -> Sequence[str]:
     event: Any = record.event
     return (event.message,) if "message" in event.__dict__ else cast(Sequence[str], event.messages)
@@ -92,7 +95,7 @@ def _fold_message(row: Message, record: Record) -> Message:
     event: Any = record.event
     kind, changes = type(event), Changes()
     if kind is MessageAccepted:
-        changes = {"opened": record.position, "session": record.stream, "accepted_at": record.at}
+        changes = {"session": record.stream, "accepted_at": record.at}
         changes |= {"kind": event.kind, "session_id": event.session_id}
     elif kind is TurnStarted:
         changes = {"turn": event.turn, "session_id": event.session_id}
@@ -100,7 +103,7 @@ def _fold_message(row: Message, record: Record) -> Message:
         changes = {"session_id": event.session_id}
     elif kind is MessageSuperseded:
         changes = {"superseded_by": event.by}
-    return row._replace(status=_MESSAGE_STATUS[kind], changed=record.position, version=record.version, **changes)
+    return advance(row, record, _MESSAGE_STATUS[kind], changes)
 
 
 def _fold_turn(row: Turn, record: Record) -> Turn:
@@ -108,12 +111,13 @@ def _fold_turn(row: Turn, record: Record) -> Turn:
     if row.finished_at is not None:
         return row
     kind = type(record.event)
-    changes = {name: value for name, value in record.event.__dict__.items() if name in Turn._field_defaults}
+    data = record.event.__dict__
+    changes = {name: data[name] for name in _TURN_FIELDS[kind]}
     if kind is TurnStarted:
-        changes |= {"opened": record.position, "session": record.stream, "started_at": record.at}
+        changes |= {"session": record.stream, "started_at": record.at}
     else:
         changes["progress_at" if kind is TurnProgressed else "finished_at"] = record.at
-    return row._replace(status=_TURN_STATUS[kind], changed=record.position, version=record.version, **changes)
+    return advance(row, record, _TURN_STATUS[kind], changes)
 
 
 MESSAGES = View(

@@ -103,8 +103,9 @@ class Machine(Generic[S]):
         return events
 
     def evolve(self, state: S, record: Record) -> S:
-        event = record.event
-        return advance(state, record, self._step(state, state.status, event), event.changes(state, record))
+        event, status = record.event, state.status
+        status = self.transitions[status].get(type(event)) or self._step(state, status, event)
+        return advance(state, record, status, event.changes(state, record))
 
     def _step(self, state: S, status: str, event: Event) -> str:
         try:
@@ -117,7 +118,8 @@ def advance(state: S, record: Record, status: str, changes: Changes) -> S:
     """The state after an event. It is `_replace` in a third of the time, which matters once for every event."""
     kind: Any = type(state)
     values = [*state]
-    values[1:5] = values[1] or record.position, record.position, record.version, status
+    values[2] = position = record.position
+    values[1], values[3], values[4] = values[1] or position, record.version, status
     places = _places(kind)
     for name in changes:
         values[places[name]] = changes[name]

@@ -11,7 +11,7 @@ from hermes_es.store.database import Rows, Sql
 from projections import VERSION, VIEWS
 from projections.view import R, View
 
-SNAPSHOT_EVERY = 16
+SNAPSHOT_EVERY = 10
 """A machine's state is also kept at every so many events, so that a past state is never far from one."""
 LONG_SPAN = 1000
 """Rows that changed more than this many positions after they opened are indexed, for reading the past."""
@@ -54,6 +54,9 @@ class Layout(Generic[R]):
             for values in encoded:
                 if (value := values[index]) is not None:
                     values[index] = dump(value).decode() if value else "[]"
+        for index in self._flags:  # both databases take 0 and 1, and SQLite's driver binds those much quicker
+            for values in encoded:
+                values[index] += 0
         return encoded
 
     def decode(self, rows: Rows) -> list[R]:
@@ -84,6 +87,6 @@ def _codec(kind: Any) -> tuple[Callable[[Any], bytes], Callable[[str], Any]]:
 
 LAYOUTS: dict[View[Any], Layout[Any]] = {view: Layout(view) for view in VIEWS}
 TABLES = [table for layout in LAYOUTS.values() for table in layout.tables]
-_SHAPE = repr([(view.name, layout.definition, view.indexes) for view, layout in LAYOUTS.items()])
-SIGNATURE = f"{VERSION}.{hashlib.sha256(_SHAPE.encode()).hexdigest()[:8]}"
+_SHAPE = [(view.name, layout.definition, view.indexes) for view, layout in LAYOUTS.items()]
+SIGNATURE = f"{VERSION}.{hashlib.sha256(repr((_SHAPE, SNAPSHOT_EVERY, LONG_SPAN)).encode()).hexdigest()[:8]}"
 """The views' version, and a digest of their columns and indexes."""

@@ -45,21 +45,26 @@ def pages(
     while notifications := database.notifications(after + 1, until, size, topics):
         rows = [(n.id, n.originator_id, n.originator_version, n.topic, n.state) for n in notifications]
         with database.read() as sql:
-            parts = list(_by_weight(sql, rows, text))
-            page = _records(sql, parts[0], text)
+            rows_that_fit = next(_by_weight(sql, rows, text))
+            page = _records(sql, rows_that_fit, text)
         yield page
-        for part in parts[1:]:
-            with database.read() as sql:
-                page = _records(sql, part, text)
-            yield page
-        after = rows[-1][0]
+        after = page[-1].position
+
+
+def replay(sql: Sql, after: int, until: int) -> Iterator[list[Record]]:
+    """The events in (after, until] with what the views need. Going round the recorder saves a sixth of a rebuild."""
+    columns = f"{sql.position}, originator_id, originator_version, topic, state"
+    statement = f"SELECT {columns} FROM events WHERE {sql.position} > ? AND {sql.position} <= ? ORDER BY 1"
+    for start in range(after, until, 1000):
+        for rows in _by_weight(sql, sql.run(statement, (start, min(start + 1000, until))), FOLDED_TEXT):
+            yield _records(sql, rows, FOLDED_TEXT)
 
 
 def _by_weight(sql: Sql, rows: Rows, text: Collection[str]) -> Iterator[Rows]:
     """Split a page whose texts would not fit in memory together."""
     weights = _contents(sql, "length(body)", rows, text)
     start = weight = 0
-    for index, row in enumerate(rows):
+    for index, row in enumerate(rows if sum(weights.values()) > _PAGE_BYTES else ()):
         weight += weights.get(row[0], 0)
         if weight > _PAGE_BYTES:
             yield rows[start : index + 1]

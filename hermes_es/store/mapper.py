@@ -66,16 +66,8 @@ def to_record(position: int, stream: str, version: int, topic: str, state: bytes
             for schema_version in range(envelope["schema"], kind.schema_version):
                 data = kind.upcast(data, schema_version)
         event = kind.__pydantic_validator__.validate_python(data)
-        return Record(
-            position,
-            stream,
-            version,
-            envelope["at"],
-            envelope["actor"],
-            envelope["command"],
-            envelope.get("cause"),
-            event,
-        )
+        at, actor, command, cause = envelope["at"], envelope["actor"], envelope["command"], envelope.get("cause")
+        return tuple.__new__(Record, (position, stream, version, at, actor, command, cause, event))
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise StoreError(
             f"event {position} ({topic}) is damaged, or from a newer hermes-es. Run `hermes-es verify`"

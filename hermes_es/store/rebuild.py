@@ -17,7 +17,7 @@ from hermes_es.store.tables import Tables
 Progress = Callable[[int, int], None]
 """Told how much is done, and of how much."""
 Writing = Callable[[], AbstractContextManager[Sql]]
-BATCH = 25_000
+BATCH = 50_000
 _SHADOW = "_shadow"
 
 
@@ -32,7 +32,7 @@ def rebuild(database: Database, writing: Writing, progress: Progress | None = No
             head = log.head(sql)[0]
             until = min(done + BATCH, head)
             if _mark(sql) == (generation, done):
-                _fold(database, sql, tables, done, until)
+                _fold(sql, tables, done, until)
         with writing() as sql:
             if _mark(sql) != (generation, done):  # another process got further, or an erasure began it anew
                 if _mark(sql) is None and get_meta(sql, "generation") == str(generation):
@@ -44,7 +44,7 @@ def rebuild(database: Database, writing: Writing, progress: Progress | None = No
             last = until == head
             if last:
                 head = log.head(sql)[0]
-                _fold(database, sql, tables, until, head)
+                _fold(sql, tables, until, head)
             tables.write_all(sql)
             done = head if last else until
             put_meta(sql, "rebuild", None if last else f"{SIGNATURE} {generation} {done}")
@@ -81,11 +81,11 @@ def _resume(sql: Sql) -> tuple[int, int]:
     return generation, 0
 
 
-def _fold(database: Database, sql: Sql, tables: Tables, after: int, until: int) -> None:
+def _fold(sql: Sql, tables: Tables, after: int, until: int) -> None:
     collecting = gc.isenabled()
     gc.disable()  # rows hold no cycles, and looking for some costs a fifth of the time
     try:
-        for page in log.pages(database, after, until, log.FOLDED_TEXT) if until > after else ():
+        for page in log.replay(sql, after, until):
             for record in page:
                 tables.apply(sql, record)
     finally:

@@ -20,8 +20,8 @@ _SHARED_FILE_SYSTEMS = ("nfs", "cifs", "smb", "9p", "virtiofs", "fuse.sshfs", "f
 _WRITER_PRAGMAS = (
     "synchronous = FULL",
     "fullfsync = ON",
-    "secure_delete = ON",
-    "cache_size = -32000",
+    "secure_delete = FAST",
+    "cache_size = -64000",
     "journal_size_limit = 67108864",
 )
 _ADVICE = {
@@ -62,7 +62,7 @@ class _Sql:
         return self._cursor.execute(statement, params).fetchall()
 
     def put(self, table: str, columns: Sequence[str], rows: Rows, update: Sequence[str] = ()) -> None:
-        if update:  # SQLite stores NaN as NULL, and the driver binds it seven times quicker than None
+        if columns[0] == "id":  # SQLite stores NaN as NULL, and the driver binds it seven times quicker than None
             rows = [[nan if value is None else value for value in row] for row in rows]
         self._cursor.executemany(_insert(table, columns, update), rows)
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hermes_es.domain.machine import Record
+from hermes_es.domain.machine import Event, Record
 from hermes_es.store.database import Sql
 from hermes_es.store.layout import LAYOUTS, SNAPSHOT_EVERY
 from projections import VIEWS, VIEWS_OF
@@ -10,6 +10,7 @@ from projections.view import R, View
 
 Undo = list[tuple[View[Any], str, Any]]
 """Rows as they were before a command changed them. None stands for one that was not there."""
+_Route = tuple[View[Any], dict[str, Any], dict[str, Any], bool]
 _MOST_ROWS = 30_000
 _MOST_ANSWERS = 256
 
@@ -22,6 +23,7 @@ class Tables:
         self._snapshots: list[tuple[View[Any], Any]] = []
         self.answers: dict[View[Any], dict[object, Any]] = {view: {} for view in VIEWS}
         """Results of queries, which stand until their view next changes."""
+        self._routes: dict[type[Event], list[_Route]] = {}
 
     def get(self, sql: Sql, view: View[R], id: str) -> R | None:
         rows = self.rows[view]
@@ -36,13 +38,16 @@ class Tables:
         self.rows[view].setdefault(id, row)
 
     def apply(self, sql: Sql, record: Record, undo: Undo | None = None) -> None:
-        kind = type(record.event)
-        for view in VIEWS_OF[kind]:
-            rows, changed = self.rows[view], self._changed[view]
-            for id in view.keys(record):
-                old = None if record.version == 1 or kind in view.opens else rows.get(id) or self.get(sql, view, id)
+        kind, version = type(record.event), record.version
+        if kind not in self._routes:
+            self._routes[kind] = [
+                (view, self.rows[view], self._changed[view], kind in view.opens) for view in VIEWS_OF[kind]
+            ]
+        for view, rows, changed, opens in self._routes[kind]:
+            for id in (record.stream,) if view.machine else view.keys(record):
+                old = None if opens or version == 1 else rows.get(id) or self.get(sql, view, id)
                 rows[id] = changed[id] = row = view.fold(old or view.row(id), record)
-                if view.machine and not record.version % SNAPSHOT_EVERY:
+                if not version % SNAPSHOT_EVERY and view.machine:
                     self._snapshots.append((view, row))
                 if undo is not None:
                     undo.append((view, id, old))

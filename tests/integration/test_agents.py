@@ -65,7 +65,7 @@ def function(connect):
         ('command = ["a"], function = "b:c"', "only one kind of agent may be set, but there are command and function"),
         ('openai_url = "http://127.0.0.1/v1"', "openai_url needs a model"),
         ('hermes_url = "http://127.0.0.1"', "hermes_url needs an api_key"),
-        ('hermes_url = "127.0.0.1:8642"', "agent.hermes_url: it must be like http://"),
+        ('hermes_url = "127.0.0.1:8642"', "agent.hermes_url: it must be an http://"),
         ('openai_url = "http://me:hunter2@127.0.0.1"', "no password"),
         ('api_key = "hunter2\\n"', "agent.api_key: it may hold only ASCII"),
         ('function = "agent.py"', "like my_module:my_function"),

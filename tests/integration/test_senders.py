@@ -139,7 +139,7 @@ def test_a_webhook_gets_the_whole_text_and_the_duplicate_mark_as_a_field(send, s
         ("discord:../../users/@me", {}, "in digits"),
         ("webhook:other", {}, "no [webhooks.other]"),
         ("webhook", {"webhooks__default__secret": "A" * 32}, "401: bad signature"),
-        ("telegram:7", {"telegram__base_url": "http://127.0.0.1:port"}, "not a valid URL"),
+        ("webhook", {"webhooks__default__url": "http://127.0.0.1:port"}, "not a valid URL"),
     ],
 )
 def test_a_failure_that_no_retry_can_mend_is_permanent_and_says_why(send, services, target, overrides, words):
