@@ -66,7 +66,9 @@ def postgres(_):
             lambda: workloads.runs(64, f'store = "{server.new_database()}"'), lambda: sides.other("dbos", 16, plain)
         )
         peers = f"DBOS {dbos:,.0f}; stock eventsourcing {sides.other('stock', 64, plain):,.0f}"
+        spread = workloads.runs(64, f'store = "{server.new_database()}"', processes=4)
     ratio("Runs a second, 64 callers, PostgreSQL", f"{ours:,.0f}", peers, ours / dbos, 3, "DBOS")
+    print(f"| The same, with the callers in four processes | {spread:,.0f} | | {spread / ours:.2f}× one process | | |")
 
 
 def burst(_):

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import multiprocessing
 import random
 import statistics
 import subprocess
@@ -28,14 +29,27 @@ from tests.support.programs import Served, wait_for
 COMMAND = Path(sys.executable).with_name("hermes-es")
 
 
-def runs(callers, config=""):
+def runs(callers, config="", processes=1):
+    with scratch(config) as es:
+        es.jobs.add("job", schedule="0 3 * * 1", command="true")
+        if processes == 1:
+            return _runs(es.wiring.home, callers)
+        context = multiprocessing.get_context("spawn")
+        with context.Manager() as manager, context.Pool(processes) as pool:
+            return sum(
+                pool.starmap(_runs, [(es.wiring.home, callers // processes, manager.Barrier(processes))] * processes)
+            )
+
+
+def _runs(home, callers, together=None):
     def record():
         run = es.runs.claim("job")
         es.runs.start(run.id)
         es.runs.complete(run.id)
 
-    with scratch(config) as es:
-        es.jobs.add("job", schedule="0 3 * * 1", command="true")
+    with hermes_es.connect(home) as es:
+        if together:
+            together.wait()
         return per_second(record, callers)
 
 

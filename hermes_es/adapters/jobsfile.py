@@ -4,7 +4,7 @@ import json
 import logging
 from collections import Counter
 from contextlib import suppress
-from datetime import datetime, timedelta, timezone
+from datetime import datetime
 from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
@@ -75,6 +75,7 @@ def read_jobs(document: Any, settings: Settings) -> list[Entry]:
     for id, count in Counter(entry.spec.id for entry in entries).most_common(1):
         if count > 1:
             raise Invalid(f"job {id!r}: id: {count} jobs have it")
+    _warn_of_zone(jobs, entries)
     return entries
 
 
@@ -197,18 +198,15 @@ def _next_run(value: Any, read: Schedule) -> int | None:
     if at is None or read.kind != "cron" or read.latest(at) == at:
         return at
     offset = datetime.fromisoformat(value.upper()).utcoffset()
-    if offset in (None, local(at, read.tz).utcoffset()):
-        return at
-    _warn_of_zone(f"{timezone(offset or timedelta())}", read.tz)
-    return None
+    return at if offset in (None, local(at, read.tz).utcoffset()) else None
 
 
-@lru_cache(maxsize=16)
-def _warn_of_zone(written: str, tz: str) -> None:
-    message = (
-        "This jobs file was written at %s, and its cron jobs are read in %s. If that is wrong, give each job a `tz`."
-    )
-    logging.getLogger("hermes_es").warning(message, written, tz)
+def _warn_of_zone(jobs: list[Any], entries: list[Entry]) -> None:
+    for job, entry in zip(jobs, entries, strict=True):
+        if entry.schedule and entry.next_at is None and _time(job.get("next_run_at"), entry.schedule.tz):
+            message = "Job %r was due at %s, but its schedule is read in %s. If that is wrong, give the jobs a `tz`."
+            logging.getLogger("hermes_es").warning(message, entry.spec.id, job["next_run_at"], entry.schedule.tz)
+            return
 
 
 def _origin(value: Any) -> dict[str, Any] | None:

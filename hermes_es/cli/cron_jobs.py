@@ -24,7 +24,7 @@ def _seconds(text: str) -> float:
         seconds = float(text) if (length := read_duration(text)) is None else length / SECOND
     except ValueError:
         seconds = -1
-    if not seconds >= 0:
+    if seconds < 0:
         raise ValueError("give a number of seconds, or a duration such as 5m")
     return seconds
 

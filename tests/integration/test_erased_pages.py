@@ -8,7 +8,7 @@ from tests.support.past import holding
 
 
 def test_no_page_keeps_a_stale_copy_of_a_row_that_moved(es):
-    """`secure_delete` clears a row where it is deleted, but not where it lay before a page was split or merged."""
+    """A row leaves copies where it lay before a page was split or merged, which even `secure_delete` misses."""
     chance, store = random.Random(1), es.wiring.store
 
     def talk(tx):

@@ -133,7 +133,7 @@ def test_a_jobs_file_from_another_zone_has_one_slot_a_day(es, tmp_path, caplog, 
         (tmp_path / "config.yaml").write_text(config)
     es.jobs.load(tmp_path / "cron/jobs.json")
     assert es.jobs.upcoming("a", 2) == [utc(at(f"2027-01-0{day} {first}")) for day in (4, 5)]
-    assert ("UTC+01:00" in caplog.text) == (config is None)
+    assert ("read in UTC" in caplog.text) == (config is None)
 
 
 def test_an_export_cursor_keeps_to_its_table(es, tmp_path):
