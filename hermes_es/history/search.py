@@ -16,6 +16,7 @@ import orjson
 from hermes_es.domain.errors import Invalid
 from hermes_es.domain.machine import Record
 from hermes_es.domain.times import utc
+from hermes_es.store import log
 from hermes_es.store.database import Rows, Sql
 from hermes_es.store.layout import LONG_SPAN
 from hermes_es.store.reader import Point, Reader
@@ -28,8 +29,6 @@ from projections.view import View
 T = TypeVar("T")
 Reading = Callable[[], AbstractContextManager[Reader]]
 PAGE = 500
-PAGE_BYTES = 4 << 20
-"""A page ends early once it holds this much text."""
 
 
 class Filters(TypedDict, total=False):
@@ -110,17 +109,23 @@ def pages(
     size: int = PAGE,
 ) -> Iterator[T]:
     """What `convert` makes of each page of records. No snapshot is open while the caller has a page."""
-    for found in positions(read, search, newest_first, size):
-        while found:
-            with read() as db:
-                count = fitting(db.sql, found[:size]) if text else size
-                records = db.records(found[:count], text)
-                page = convert(db, [records[position] for position in found[:count] if position in records])
-            found = found[count:]
-            yield page
+    for part in _parts(read, search, text, newest_first, size):
+        with read() as db:
+            records = db.records(part, text)
+            page = convert(db, [records[position] for position in part if position in records])
+        yield page
 
 
-def positions(read: Reading, search: Search, newest_first: bool = False, size: int = PAGE) -> Iterator[list[int]]:
+def _parts(
+    read: Reading, search: Search, text: Collection[str], newest_first: bool, size: int
+) -> Iterator[Sequence[int]]:
+    for found in _positions(read, search, newest_first, size):
+        with read() as db:
+            parts = log.by_weight(db.sql, found, found if text else ())
+        yield from (part[start : start + size] for part in parts for start in range(0, len(part), size))
+
+
+def _positions(read: Reading, search: Search, newest_first: bool = False, size: int = PAGE) -> Iterator[list[int]]:
     if search.actor is not None or (search.subject and search.topics):
         size = PAGE  # most of a window may not match
     while search.after < search.until:
@@ -135,17 +140,6 @@ def positions(read: Reading, search: Search, newest_first: bool = False, size: i
         if edge is None:
             return
         search = search._replace(until=edge - 1) if newest_first else search._replace(after=edge)
-
-
-def fitting(sql: Sql, wanted: Sequence[int]) -> int:
-    """How many of these events make one page. That is at least one, however long its text."""
-    lengths = f"SELECT position, length(body) FROM contents WHERE position IN ({marks(wanted)})"
-    sizes, total = {row[0]: row[1] for row in sql.run(lengths, wanted)}, 0
-    for count, position in enumerate(wanted, 1):
-        total += sizes.get(position, 0)
-        if total > PAGE_BYTES:
-            return count
-    return len(wanted)
 
 
 def marks(values: Collection[object]) -> str:

@@ -14,7 +14,7 @@ from hermes_es.domain.control import TextErased
 from hermes_es.domain.errors import Invalid, Refused, StoreError
 from hermes_es.domain.machine import Record, Value
 from hermes_es.history.invariants import Invariants
-from hermes_es.history.search import PAGE, fitting
+from hermes_es.history.search import PAGE
 from hermes_es.store import log, schema
 from hermes_es.store.database import Database, Rows, Sql
 from hermes_es.store.layout import LAYOUTS, SIGNATURE, SNAPSHOT_EVERY, TABLES
@@ -90,10 +90,10 @@ def stored_pages(sql: Sql) -> Iterator[tuple[Rows, Rows]]:
     select = f"SELECT {place}, originator_id, originator_version, topic, state, hash FROM events"
     after = -(2**63)
     while rows := sql.run(f"{select} WHERE {place} > ? ORDER BY {place} LIMIT {PAGE}", (after,)):
-        rows = rows[: fitting(sql, [row[0] for row in rows])]
-        texts = "SELECT position, salt, body FROM contents WHERE position > ? AND position <= ?"
-        yield rows, sql.run(texts, (after, rows[-1][0]))
-        after = rows[-1][0]
+        for part in log.by_weight(sql, rows, [row[0] for row in rows]):
+            texts = "SELECT position, salt, body FROM contents WHERE position > ? AND position <= ?"
+            yield part, sql.run(texts, (after, part[-1][0]))
+            after = part[-1][0]
 
 
 def _read_head(head: str | None) -> tuple[int | None, bytes] | None:

@@ -1,7 +1,7 @@
 """Reading events."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from hermes_es.domain.machine import Record
 from hermes_es.store.database import Database, Rows, Sql
@@ -13,7 +13,9 @@ WITH_TEXT = frozenset(topic for topic, kind in EVENTS.items() if kind.private)
 FOLDED_TEXT = frozenset(topic for topic, kind in EVENTS.items() if kind.folds_text)
 NO_TEXT: frozenset[str] = frozenset()
 _CHUNK = 500
-_PAGE_BYTES = 8 << 20
+PAGE_BYTES = 4 << 20
+"""A page ends early once it holds this much text."""
+T = TypeVar("T")
 
 
 def head(sql: Sql) -> tuple[int, bytes]:
@@ -45,10 +47,12 @@ def pages(
     while notifications := database.notifications(after + 1, until, size, topics):
         rows = [(n.id, n.originator_id, n.originator_version, n.topic, n.state) for n in notifications]
         with database.read() as sql:
-            rows_that_fit = next(_by_weight(sql, rows, text))
-            page = _records(sql, rows_that_fit, text)
-        yield page
-        after = page[-1].position
+            parts = by_weight(sql, rows, _with_text(rows, text))
+        for part in parts:
+            with database.read() as sql:
+                page = _records(sql, part, text)
+            yield page
+        after = rows[-1][0]
 
 
 def replay(sql: Sql, after: int, until: int) -> Iterator[list[Record]]:
@@ -56,32 +60,36 @@ def replay(sql: Sql, after: int, until: int) -> Iterator[list[Record]]:
     columns = f"{sql.position}, originator_id, originator_version, topic, state"
     statement = f"SELECT {columns} FROM events WHERE {sql.position} > ? AND {sql.position} <= ? ORDER BY 1"
     for start in range(after, until, 1000):
-        for rows in _by_weight(sql, sql.run(statement, (start, min(start + 1000, until))), FOLDED_TEXT):
-            yield _records(sql, rows, FOLDED_TEXT)
+        rows = sql.run(statement, (start, min(start + 1000, until)))
+        for part in by_weight(sql, rows, _with_text(rows, FOLDED_TEXT)):
+            yield _records(sql, part, FOLDED_TEXT)
 
 
-def _by_weight(sql: Sql, rows: Rows, text: Collection[str]) -> Iterator[Rows]:
-    """Split a page whose texts would not fit in memory together."""
-    weights = _contents(sql, "length(body)", rows, text)
-    start = weight = 0
-    for index, row in enumerate(rows if sum(weights.values()) > _PAGE_BYTES else ()):
-        weight += weights.get(row[0], 0)
-        if weight > _PAGE_BYTES:
-            yield rows[start : index + 1]
-            start, weight = index + 1, 0
-    if start < len(rows):
-        yield rows[start:]
+def by_weight(sql: Sql, page: Sequence[T], texts: Sequence[int | None]) -> list[Sequence[T]]:
+    """Split a page whose texts would not fit in memory together. Each item has its text's position in `texts`."""
+    weights = _contents(sql, "length(body)", texts)
+    parts, start, weight = [], 0, 0
+    for end, position in enumerate(texts if sum(weights.values()) > PAGE_BYTES else (), 1):
+        weight += weights.get(position or 0, 0)
+        if weight > PAGE_BYTES:
+            parts.append(page[start:end])
+            start, weight = end, 0
+    return [*parts, page[start:]] if start < len(page) else parts
+
+
+def _with_text(rows: Rows, text: Collection[str]) -> list[int | None]:
+    return [row[0] if row[3] in text else None for row in rows]
 
 
 def _records(sql: Sql, rows: Rows, text: Collection[str]) -> list[Record]:
-    bodies = _contents(sql, "body", rows, text)
+    bodies = _contents(sql, "body", _with_text(rows, text))
     return [to_record(row[0], row[1], row[2], row[3], row[4], bodies.get(row[0])) for row in rows]
 
 
-def _contents(sql: Sql, column: str, rows: Rows, text: Collection[str]) -> dict[int, Any]:
+def _contents(sql: Sql, column: str, positions: Iterable[int | None]) -> dict[int, Any]:
     return {
         position: value
-        for marks, chunk in _chunks([row[0] for row in rows if row[3] in text])
+        for marks, chunk in _chunks(list(filter(None, positions)))
         for position, value in sql.run(f"SELECT position, {column} FROM contents WHERE position IN ({marks})", chunk)
     }
 

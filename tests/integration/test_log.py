@@ -3,6 +3,7 @@ import pytest
 from hermes_es import Invalid, NotFound
 from hermes_es.domain.machine import Event
 from hermes_es.history import lines, search
+from hermes_es.store import log
 from projections import EVENTS
 from tests.support.past import SENDS, busy_day, exchange, finished
 
@@ -67,9 +68,12 @@ def test_a_page_ends_early_once_it_holds_much_text(es, monkeypatch):
     es.jobs.add("big", schedule="manual")
     for _ in range(4):
         finished(es, "big", "x" * 1000)
-    monkeypatch.setattr(search, "PAGE_BYTES", 1500)
+    monkeypatch.setattr(log, "PAGE_BYTES", 1500)
     found = search.Search(0, es.events.head(), topics=["run.completed"])
     assert list(search.pages(es.wiring.store.read, found, lambda _, page: len(page), ["run.completed"])) == [2, 2]
+    pages = list(log.pages(es.wiring.store.database, 0, es.events.head(), log.WITH_TEXT))
+    assert [sum(record.event.topic == "run.completed" for record in page) for page in pages] == [2, 2]
+    assert [record.position for page in pages for record in page] == list(range(1, es.events.head() + 1))
 
 
 def test_an_edit_shows_the_old_and_the_new_value_even_at_the_end_of_a_long_prompt(es):
