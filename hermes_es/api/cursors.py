@@ -1,10 +1,8 @@
 """`es.cursors`: named places in the log, for programs that consume it."""
 
 from hermes_es.api.calls import Calls, Mode, command, query
-from hermes_es.domain.errors import NotFound
 from hermes_es.history import cursors
 from hermes_es.store.reader import Reader
-from hermes_es.store.schema import put_meta
 from hermes_es.store.transaction import Transaction
 
 
@@ -23,10 +21,8 @@ class Cursors(Calls[Mode]):
 
     @command
     def remove(self, tx: Transaction, name: str) -> None:
-        if name not in cursors.stored(tx.sql):
-            raise NotFound(f"there is no cursor {name[:80]!r}")
-        put_meta(tx.sql, cursors.key(name), None)
+        cursors.remove(tx.sql, name)
 
     @query
     def list(self, db: Reader) -> dict[str, int]:
-        return {name: int(mark.partition(":")[0]) for name, mark in cursors.stored(db.sql).items()}
+        return cursors.positions(db.sql)

@@ -19,6 +19,12 @@ from hermes_es.store import log
 from projections import outbox
 
 _LEAST_FREE_BYTES = 200 * MIB
+_SENDER_SETTINGS = {
+    "telegram": "telegram.token",
+    "discord": "discord.token",
+    "webhook": "[webhooks]",
+    "apprise": "[apprise]",
+}
 
 
 class Check(Report):
@@ -79,7 +85,8 @@ def lacks(wiring: Wiring, job: JobReport) -> Iterator[str]:
         (*job.deliver, *job.failure_deliver, *settings.alerts.deliver), job.origin, settings.delivery.home
     )
     for platform in sorted({target.platform for target in targets if not settings.reaches(target.platform)}):
-        yield f"no sender is configured for {platform}; see docs/delivery.md"
+        setting = _SENDER_SETTINGS.get(platform, "hermes_send.platforms")
+        yield f"no sender is configured for {platform}; set {setting} in config.toml"
 
 
 def delivery(es: Connection) -> Iterator[str]:

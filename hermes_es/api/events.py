@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Unpack
 from hermes_es.api.calls import Calls, Mode, procedure, query
 from hermes_es.domain.errors import Invalid
 from hermes_es.history import search
-from hermes_es.history.reports import EventReport, event_report, event_reports
+from hermes_es.history.reports import EventReport, event_reports
 from hermes_es.history.search import Filters, Search
 from hermes_es.store import log
 from hermes_es.store.reader import Point, Reader
@@ -18,7 +18,7 @@ from hermes_es.store.rebuild import Progress
 if TYPE_CHECKING:
     from hermes_es.history.verify import Verification
 
-__all__ = ["EventReport", "Events", "event_report"]
+__all__ = ["EventReport", "Events"]
 _FOLLOW_SECONDS = 0.1
 
 
@@ -51,10 +51,7 @@ class Events(Calls[Mode]):
         self, *, newest_first: bool = False, limit: int | None = None, **filters: Unpack[Filters]
     ) -> Iterator[EventReport]:
         """As `list`, in bounded memory. It blocks, on either kind of connection."""
-        if limit is not None and limit < 0:
-            raise Invalid("a limit cannot be negative")
-        found = self._read(lambda db: search.resolve(db, **filters))
-        return islice(self._reports(found, newest_first, limit), None if limit is None else min(limit, 2**62))
+        return self._reports(self._read(lambda db: search.resolve(db, **filters)), newest_first, limit)
 
     def follow(self, *, last: int | None = None, **filters: Unpack[Filters]) -> Iterator[EventReport]:
         """As `each`, or only its `last` few, and then each new event as it is committed. It blocks, and never ends."""
@@ -64,7 +61,7 @@ class Events(Calls[Mode]):
         if last is None:
             yield from self._reports(found)
         else:
-            yield from reversed(builtins.list(islice(self._reports(found, True, last), last)))
+            yield from reversed(builtins.list(self._reports(found, True, last)))
         while True:
             time.sleep(_FOLLOW_SECONDS)
             head = self._read(lambda db: db.position)
@@ -72,7 +69,7 @@ class Events(Calls[Mode]):
             yield from self._reports(found)
 
     def _reports(self, found: Search, newest_first: bool = False, limit: int | None = None) -> Iterator[EventReport]:
-        read, size = self._wiring.store.read, min(limit or search.PAGE, search.PAGE)
-        return chain.from_iterable(
-            search.pages(read, found, event_reports, log.WITH_TEXT, newest_first=newest_first, size=size)
-        )
+        read, limit = self._wiring.store.read, search.most(limit)
+        size = min(limit or search.PAGE, search.PAGE)
+        pages = search.pages(read, found, event_reports, log.WITH_TEXT, newest_first=newest_first, size=size)
+        return islice(chain.from_iterable(pages), limit)

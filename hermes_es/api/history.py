@@ -65,9 +65,8 @@ class History(Calls[Mode]):
         from hermes_es.history.whatif import whatif
 
         db = db.at(at)
-        return whatif(
-            db, search.resolve(db, job=job, session=session, since=since), settings or {}, rule, limit, progress
-        )
+        found = search.resolve(db, job=job, session=session, since=since)
+        return whatif(db, found, settings or {}, rule, search.most(limit), progress)
 
     @query
     def stats(

@@ -61,11 +61,10 @@ def verified_copy(path: Path, home: Path, progress: Progress | None) -> Iterator
         staged.touch(0o600)
         shutil.copyfile(path, staged)
         with closing(SQLite(staged)) as database:
-            found = verify(database, None, progress)
-            problems = [finding for finding in found.findings if finding.check != "view"]  # views are rebuilt
-            if problems:
-                place = f" at position {problems[0].position}" if problems[0].position else ""
-                problem = problems[0].problem.replace(str(staged), "it").partition(". Keep a copy")[0]
+            found = verify(database, None, progress, views=False)  # they are rebuilt
+            if not found.ok:
+                place = f" at position {found.first_bad_position}" if found.first_bad_position else ""
+                problem = found.findings[0].problem.replace(str(staged), "it").partition(". Keep a copy")[0]
                 raise Refused(f"{path} does not verify{place}, so nothing was restored: {problem}")
             with database.write() as sql:
                 if schema.get_meta(sql, _HEAD) not in (None, found.head):
@@ -91,8 +90,8 @@ def install(staged: Path, store: Store, position: int, progress: Progress | None
             raise Refused("something wrote to the store meanwhile, so nothing was restored; stop it and try again")
         for table in ("events", "contents"):
             target.run(f"DELETE FROM {table}")
-        for name in cursors.stored(target):
-            schema.put_meta(target, cursors.PREFIX + name, None)
+        for key in cursors.entries(target):
+            schema.put_meta(target, key, None)
         rebuild.abandon(target)
         schema.put_meta(target, "views", None)
         _copy(source, target, progress)
@@ -120,5 +119,5 @@ def _copy(source: Sql, target: Sql, progress: Progress | None) -> None:
         target.put("contents", ("position", "salt", "body"), contents)
         if progress:
             progress(events[-1][0], total)
-    for name, mark in cursors.stored(source).items():
-        schema.put_meta(target, cursors.PREFIX + name, mark)
+    for key, value in cursors.entries(source).items():
+        schema.put_meta(target, key, value)

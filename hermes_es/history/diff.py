@@ -4,8 +4,7 @@ The events in between name the rows that they touch, and only those are read, so
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import nullcontext
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -16,7 +15,6 @@ from hermes_es.domain.times import utc
 from hermes_es.history import search
 from hermes_es.history.lines import is_time
 from hermes_es.history.reports import EventReport, Names, event_reports
-from hermes_es.store import log
 from hermes_es.store.reader import Past, Point, Reader
 from projections import VIEWS_OF
 from projections.view import View
@@ -48,13 +46,10 @@ class Step(Value):
 
 
 def diff(db: Reader, a: Point, b: Point, limit: int | None) -> Diff:
-    if limit is not None and limit < 0:
-        raise Invalid("a limit cannot be negative")
     old, new = db.at(a), db.at(b)
     between = search.Search(min(old.position, new.position), max(old.position, new.position))
-    pages = search.pages(lambda: nullcontext(db), between, lambda _, records: records, log.NO_TEXT)
-    changes = _changes(db, old, new, (record for page in pages for record in page))
-    found = list(islice(changes, limit))
+    changes = _changes(db, old, new, chain.from_iterable(search.without_text(db, between)))
+    found = list(islice(changes, search.most(limit)))
     return Diff(a=old.position, b=new.position, changes=found, truncated=next(changes, None) is not None)
 
 

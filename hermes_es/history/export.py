@@ -20,7 +20,6 @@ from hermes_es.history.tables import TABLES
 from hermes_es.store import log
 from hermes_es.store.reader import Past, Reader
 from hermes_es.store.rebuild import Progress
-from hermes_es.store.schema import get_meta, put_meta
 from hermes_es.store.store import Store
 
 _ROWS_WITH_TEXT = 8
@@ -73,7 +72,7 @@ class Exporter:
                 raise Refused(f"another export is using cursor {cursor}") from None
             with self._store.read() as db:
                 start = cursors.position(db, cursor)
-                if start and (earlier := get_meta(db.sql, f"table:{cursor}")) not in (None, self._table_name):
+                if start and (earlier := cursors.table(db.sql, cursor)) not in (None, self._table_name):
                     raise Refused(
                         f"cursor {cursor} follows the {earlier}; give the {self._table_name} a cursor of their own"
                     )
@@ -92,7 +91,7 @@ class Exporter:
 
     def _move(self, db: Reader, cursor: str, start: int, until: int) -> None:
         cursors.move(db, cursor, until, expected=start)
-        put_meta(db.sql, f"table:{cursor}", self._table_name)
+        cursors.set_table(db.sql, cursor, self._table_name)
 
     def _pages(self, found: Search) -> Iterator[Page]:
         table, text = self._table, self._text
@@ -113,11 +112,10 @@ class Exporter:
 
 def _settle(folder: Path, cursor: str, position: int) -> None:
     """Show the hidden file that the cursor has moved past, and delete one that it has not."""
+    batch = rf"{re.escape(cursor)}-\d{{12}}-(?P<end>\d{{12}})\.[a-z]+"
     for path in sorted(folder.iterdir()):
-        if batch := re.fullmatch(rf"\.({re.escape(cursor)}-\d{{12}}-(\d{{12}})\.[a-z]+)\.partial", path.name):
-            path.rename(folder / batch[1]) if int(batch[2]) == position else path.unlink()
-        elif (shown := re.fullmatch(rf"{re.escape(cursor)}-\d{{12}}-(\d{{12}})\.[a-z]+", path.name)) and int(
-            shown[1]
-        ) > position:
+        if hidden := re.fullmatch(rf"\.({batch})\.partial", path.name):
+            path.rename(folder / hidden[1]) if int(hidden["end"]) == position else path.unlink()
+        elif (shown := re.fullmatch(batch, path.name)) and int(shown["end"]) > position:
             raise Refused(f"{path} reaches past cursor {cursor} ({position}), as after a restore; use a new folder")
     files.sync(folder)

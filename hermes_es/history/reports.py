@@ -34,7 +34,7 @@ class EventReport(Value):
     data: dict[str, Any]
 
 
-def event_report(record: Record, tz: str = "UTC", subject: str = "") -> EventReport:
+def _report(record: Record, tz: str, subject: str) -> EventReport:
     event = record.event
     return EventReport(
         position=record.position,
@@ -45,7 +45,7 @@ def event_report(record: Record, tz: str = "UTC", subject: str = "") -> EventRep
         actor=record.actor,
         command=record.command,
         cause=record.cause,
-        subject=subject or record.stream,
+        subject=subject,
         summary=summary(event, tz),
         data=event.model_dump(mode="json"),
     )
@@ -53,7 +53,7 @@ def event_report(record: Record, tz: str = "UTC", subject: str = "") -> EventRep
 
 def event_reports(db: Reader, records: Sequence[Record]) -> list[EventReport]:
     names = Names(db)
-    return [event_report(record, db.settings.tz, names.of_record(record)) for record in records]
+    return [_report(record, db.settings.tz, names.of_record(record)) for record in records]
 
 
 class Names:

@@ -6,7 +6,7 @@ many streams, which the views' own indexes name. They are gathered in windows of
 
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack
@@ -114,6 +114,18 @@ def pages(
             records = db.records(part, text)
             page = convert(db, [records[position] for position in part if position in records])
         yield page
+
+
+def without_text(db: Reader, search: Search) -> Iterator[Sequence[Record]]:
+    """The pages of one snapshot, with none of the users' text."""
+    return pages(lambda: nullcontext(db), search, lambda _, records: records, log.NO_TEXT)
+
+
+def most(limit: int | None) -> int | None:
+    """A caller's limit, as one that `islice` takes."""
+    if limit is not None and limit < 0:
+        raise Invalid("a limit cannot be negative")
+    return limit and min(limit, 2**62)
 
 
 def _parts(

@@ -10,10 +10,10 @@ from typing import Any
 from hermes_es.domain.machine import Value
 from hermes_es.domain.times import SECOND
 from hermes_es.history.tables import lateness
-from hermes_es.store.reader import Reader
+from hermes_es.store.reader import Past, Reader
 from projections import schedule
 from projections.ledger import RUNS
-from projections.schedule import JOBS, SKIPS
+from projections.schedule import JOBS, SKIPS, Skip
 from projections.view import R, View, matching
 
 _PAGE = 5000
@@ -65,7 +65,7 @@ def stats(db: Reader, job: str | None, since: str | datetime | None) -> list[Job
         if (late := lateness(run)) is not None:
             delays[run.job].append(late)
     for skip in _rows(db, SKIPS, {"job = ?": stream, "last_slot >= ?": start}):
-        counts[skip.job]["skipped"] += skip.slots
+        counts[skip.job]["skipped"] += _slots_since(db, skip, start)
     ids = [stream] if stream else {*counts, *db.column(JOBS, "id", "status NOT IN ('removed', 'forgotten')")}
     found = []
     for row in sorted((db.need(JOBS, id) for id in ids), key=lambda row: row.opened):
@@ -86,6 +86,14 @@ def stats(db: Reader, job: str | None, since: str | datetime | None) -> list[Job
             )
         )
     return found
+
+
+def _slots_since(db: Reader, skip: Skip, start: int | None) -> int:
+    """A skip may begin before `start`. Its slots are those of the schedule that the job had then."""
+    if start is None or skip.first_slot >= start:
+        return skip.slots
+    job = Past(db.sql, db.settings, skip.opened, db.moment).need(JOBS, skip.job)
+    return job.schedule.count(start - 1, skip.last_slot)
 
 
 def _rows(db: Reader, view: View[R], conditions: dict[str, object]) -> Iterator[R]:

@@ -1,7 +1,6 @@
 """Checking a store against itself: the chain, the stored text, the transition tables, the rules and the views.
 
-It reads one snapshot, once. Each row of a view is folded afresh and let go as soon as it has reached the state that is
-stored, so the fold holds only what was open at one time.
+It reads one snapshot, once, and repairs nothing.
 """
 
 import re
@@ -11,18 +10,17 @@ from typing import Any
 import orjson
 
 from hermes_es.domain.control import TextErased
-from hermes_es.domain.errors import Invalid, Refused, StoreError
+from hermes_es.domain.errors import Invalid, StoreError
 from hermes_es.domain.machine import Record, Value
 from hermes_es.history.invariants import Invariants
+from hermes_es.history.replay import Replay
 from hermes_es.history.search import PAGE
 from hermes_es.store import log, schema
 from hermes_es.store.database import Database, Rows, Sql
-from hermes_es.store.layout import LAYOUTS, SIGNATURE, SNAPSHOT_EVERY, TABLES
+from hermes_es.store.layout import SIGNATURE, TABLES
 from hermes_es.store.mapper import GENESIS, chain, digest, to_record
 from hermes_es.store.rebuild import Progress
 from hermes_es.store.sqlite import SQLite
-from projections import VIEWS, VIEWS_OF
-from projections.view import View
 
 MOST_FINDINGS = 100
 UNREADABLE = (StoreError, UnicodeDecodeError)
@@ -55,11 +53,13 @@ class _Stop(Exception):
     """Nothing after this finding can be judged."""
 
 
-def verify(database: Database, head: str | None = None, progress: Progress | None = None) -> Verification:
+def verify(
+    database: Database, head: str | None = None, progress: Progress | None = None, *, views: bool = True
+) -> Verification:
     audit = _Audit(_read_head(head))
     try:
         with database.read() as sql:
-            audit.run(sql, database.name, progress)
+            audit.run(sql, database.name, views, progress)
             check_file(database, sql)
     except UNREADABLE as error:
         audit.cannot_read(error)
@@ -115,13 +115,13 @@ class _Audit:
         self._erased = 0
         self._with_views = False
 
-    def run(self, sql: Sql, name: str, progress: Progress | None) -> None:
+    def run(self, sql: Sql, name: str, views: bool, progress: Progress | None) -> None:
         tables = sql.tables()
         if not tables.issuperset(("events", "contents", "meta")):
             raise StoreError(f"{name} is not a hermes-es store, or has lost one of its tables")
         schema.check_versions(name, schema.get_meta(sql, "format"), schema.get_meta(sql, "views"))
-        self._with_views = schema.get_meta(sql, "views") == SIGNATURE and tables.issuperset(TABLES)
-        fold, invariants, total = _Fold(self, sql, self._with_views), Invariants(), log.head(sql)[0]
+        self._with_views = views and schema.get_meta(sql, "views") == SIGNATURE and tables.issuperset(TABLES)
+        fold, invariants, total = Replay(self.note, sql, self._with_views), Invariants(), log.head(sql)[0]
         self._check_noted()
         for events, contents in stored_pages(sql):
             fold.expect(self._position, events[-1][0])
@@ -134,6 +134,7 @@ class _Audit:
                     self.note(record.position, "rule", problem)
                 self._position, self._hash = record.position, link
                 self._check_noted()
+            fold.let_go(events)
             if progress:
                 progress(self._position, total)
         self._finish(sql)
@@ -206,91 +207,3 @@ class _Audit:
             self.note(position, "text", "its text is gone, and no erasure accounts for that")
         for (position,) in sql.run("SELECT position FROM contents WHERE position > ? LIMIT 1", (self._position,)):
             self.note(self._position + 1, "text", f"event {position} has text, but is not in the log")
-
-
-class _Fold:
-    """Replays the log through every view, which enforces the transition tables, and compares with the stored rows."""
-
-    def __init__(self, audit: _Audit, sql: Sql, with_views: bool) -> None:
-        self._audit, self._sql, self._with_views = audit, sql, with_views
-        self._views = [view for view in VIEWS if with_views or view.machine]
-        self._folded: dict[View[Any], dict[str, Any]] = {view: {} for view in VIEWS}
-        self._stored: dict[View[Any], dict[str, Sequence[Any]]] = {view: {} for view in VIEWS}
-        self._snapshots = dict.fromkeys(VIEWS, 0)
-
-    def expect(self, after: int, until: int) -> None:
-        """Load the stored rows that open in this range."""
-        for view in self._views if self._with_views else ():
-            rows = self._select(view, view.name, "opened > ? AND opened <= ?", after or -(2**63), until)
-            self._stored[view].update((row[0], row) for row in rows)
-
-    def apply(self, record: Record) -> None:
-        for view in VIEWS_OF[type(record.event)]:
-            for id in view.keys(record) if view in self._views else ():
-                before = self._folded[view].pop(id, None) or self._first_state(view, id, record)
-                if view.machine and record.version != before.version + 1:
-                    problem = f"stream {id} goes from version {before.version} to {record.version}"
-                    self._audit.note(record.position, "transition", problem)
-                try:
-                    row = view.fold(before, record)
-                except Refused as error:
-                    self._audit.note(record.position, "transition", str(error))
-                self._settle(view, row, record)
-
-    def finish(self, head: int) -> None:
-        self.expect(head, 2**63 - 1)
-        for view in self._views if self._with_views else ():
-            for row in self._folded[view].values():
-                self._compare(view, view.name, row, self._stored[view].pop(row.id, None))
-            for id in self._stored[view]:
-                self._differs(None, view.name, id, "is stored, but the log does not lead to it")
-            table = LAYOUTS[view].snapshots
-            if view.machine and self._sql.run(f"SELECT count(*) FROM {table}")[0][0] > self._snapshots[view]:
-                self._differs(None, table, "of some stream", "is stored, but the log does not lead to it")
-
-    def _first_state(self, view: View[Any], id: str, record: Record) -> Any:
-        """A blank row, unless this one was let go because the stored one ends too early."""
-        if self._with_views and id not in self._stored[view]:
-            for row in self._decoded(
-                view, self._select(view, view.name, "id = ? AND changed < ?", id, record.position)
-            ):
-                self._stored[view][id] = LAYOUTS[view].encode([row])[0]
-                return row
-        return view.row(id)
-
-    def _settle(self, view: View[Any], row: Any, record: Record) -> None:
-        if self._with_views and view.machine and not record.version % SNAPSHOT_EVERY:
-            self._snapshots[view] += 1
-            table = LAYOUTS[view].snapshots
-            found = self._select(view, table, "id = ? AND changed = ?", row.id, row.changed)
-            self._compare(view, table, row, found[0] if found else None)
-        stored = self._stored[view].get(row.id)
-        if stored and stored[2] == record.position and self._same(view, row, stored):
-            del self._stored[view][row.id]
-        else:
-            self._folded[view][row.id] = row
-
-    def _compare(self, view: View[Any], table: str, row: Any, stored: Sequence[Any] | None) -> None:
-        if stored is None:
-            self._differs(row.changed, table, row.id, "is missing")
-        elif not self._same(view, row, stored):
-            pairs = zip(LAYOUTS[view].columns, LAYOUTS[view].encode([row])[0], stored, strict=True)
-            columns = ", ".join(name for name, folded, found in pairs if folded != found)
-            self._differs(row.changed, table, row.id, f"differs from the log in {columns}")
-
-    def _same(self, view: View[Any], row: Any, stored: Sequence[Any]) -> bool:
-        """Equal values may be spelled differently as JSON."""
-        encoded = LAYOUTS[view].encode([row])
-        return encoded[0] == list(stored) or LAYOUTS[view].decode(encoded) == self._decoded(view, [stored])
-
-    def _decoded(self, view: View[Any], rows: Rows) -> list[Any]:
-        try:
-            return LAYOUTS[view].decode(rows)
-        except (ValueError, TypeError):
-            return []  # a row that cannot be read equals none, which the caller reports
-
-    def _differs(self, position: int | None, table: str, id: str, how: str) -> None:
-        self._audit.note(position, "view", f"row {id} of {table} {how}; `hermes-es rebuild` repairs the views")
-
-    def _select(self, view: View[Any], table: str, where: str, *params: object) -> Rows:
-        return self._sql.run(f"SELECT {LAYOUTS[view].listed} FROM {table} WHERE {where}", params)

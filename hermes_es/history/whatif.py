@@ -4,7 +4,6 @@ After a stream's first different verdict its recorded events would not have happ
 """
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -31,7 +30,6 @@ from hermes_es.history import search
 from hermes_es.history.lines import counted
 from hermes_es.history.reports import MACHINE_VIEW, Names
 from hermes_es.settings import Settings
-from hermes_es.store import log
 from hermes_es.store.reader import Reader
 from hermes_es.store.rebuild import Progress
 from projections.ledger import RUNS
@@ -96,7 +94,7 @@ def whatif(
         raise Invalid("rule: it must be silence or age")
     replay, events = _Replay(db.at(found.after), db, changes, rule == "age"), 0
     found = found._replace(topics=[kind.topic for view in (JOBS, RUNS, SESSIONS) for kind in view.events])
-    for page in search.pages(lambda: nullcontext(db), found, lambda _, records: records, log.NO_TEXT):
+    for page in search.without_text(db, found):
         for record in page:
             replay.feed(record)
         events += len(page)

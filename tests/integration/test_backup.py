@@ -9,8 +9,9 @@ from hermes_es.api.upkeep import restore
 from hermes_es.api.wiring import open_home
 from hermes_es.domain import run
 from hermes_es.domain.liveness import Process
+from hermes_es.history import verify
 from projections.ledger import RUNS, busy
-from tests.support.past import SENDS, busy_day, finished
+from tests.support.past import SENDS, busy_day, finished, tamper
 from tests.support.programs import configure
 
 
@@ -147,3 +148,27 @@ def test_a_backup_that_does_not_verify_changes_nothing(es, file, home, clock, st
         restore(file, home, replace=True, clock=clock)
     assert es.events.verify().head == head
     assert not list(home.glob("staging-*"))
+
+
+def test_the_views_of_a_copied_store_do_not_cut_its_check_short(es, file, home, tmp_path, clock, monkeypatch):
+    monkeypatch.setattr(verify, "MOST_FINDINGS", 1)
+    last = es.events.head()
+    tamper(es, "DELETE FROM sessions_snapshots")
+    tamper(es, "UPDATE events SET hash = x'00' WHERE rowid = ?", last)
+    es.wiring.store.close()
+    with closing(sqlite3.connect(home / "events.db")) as db:
+        db.execute("VACUUM INTO ?", (str(tmp_path / "copy.db"),))
+    with pytest.raises(Refused, match=f"does not verify at position {last}"):
+        restore(tmp_path / "copy.db", tmp_path / "new", clock=clock)
+
+
+def test_a_restored_cursor_still_follows_its_own_table(es, file, tmp_path, clock):
+    es.history.export(tmp_path / "lake", table="runs", cursor="lake")
+    es.history.backup(file, replace=True)
+    restore(file, tmp_path / "new", clock=clock)
+    with Connection(open_home(tmp_path / "new", clock=clock), "test") as new:
+        with pytest.raises(Refused, match="follows the runs"):
+            new.history.export(tmp_path / "lake", cursor="lake")
+        new.cursors.remove("lake")
+        new.cursors.move("lake", 1)
+        assert new.history.export(tmp_path / "pond", cursor="lake").rows == new.events.head() - 1

@@ -115,3 +115,23 @@ def test_following_gives_the_last_few_and_then_what_is_new(es):
     finished(es, "a")
     es.jobs.remove("a")
     assert next(events).type == "job.removed"
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda es, limit: es.events.list(limit=limit),
+        lambda es, limit: [next(es.events.follow(last=limit))],
+        lambda es, limit: es.history.diff(0, limit=limit).changes,
+        lambda es, limit: es.history.whatif(rule="age", limit=limit).divergences,
+    ],
+)
+def test_a_limit_may_be_of_any_size_but_not_negative(es, clock, ask):
+    es.jobs.add("slow", schedule="manual")
+    run = es.runs.start(es.runs.claim("slow").id)
+    for _ in range(4):
+        clock.advance("1h")
+        es.runs.progress(run.id)
+    assert ask(es, 10**30) == ask(es, 100) != []
+    with pytest.raises(Invalid, match="cannot be negative"):
+        ask(es, -1)

@@ -22,3 +22,12 @@ def test_a_job_is_summed_up_from_its_runs_and_skips(es, clock, monkeypatch):
     assert (unused.runs, unused.success_rate, unused.duration) == (0, None, None)
     assert [(row.runs, row.success_rate) for row in es.history.stats("hourly", since="09:00")] == [(3, 1)]
     assert [(row.runs, row.success_rate) for row in es.history.stats("hourly", at="03:01")] == [(3, 0.5)]
+
+
+def test_since_counts_only_the_later_slots_of_a_long_skip(es, clock):
+    es.jobs.add("hourly", schedule="0 * * * *", command="true")
+    clock.run_until("2027-01-04 12:00")
+    es.runs.claim_due()
+    es.jobs.edit("hourly", schedule="every 1m")
+    skipped = [es.history.stats(since=since)[0].skipped for since in ("00:00", "01:00", "09:00", "09:01", "11:01")]
+    assert skipped == [11, 11, 3, 2, 0]

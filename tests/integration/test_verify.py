@@ -2,6 +2,8 @@ import pytest
 
 from hermes_es import Invalid
 from hermes_es.api.upkeep import verify_home
+from hermes_es.history import verify
+from hermes_es.history.replay import Replay
 from hermes_es.store.mapper import GENESIS, chain
 from tests.support.past import SENDS, busy_day, finished, tamper
 
@@ -143,3 +145,20 @@ def test_a_damaged_file_is_a_finding(es, home, damage):
     es.wiring.store.close()
     (home / "events.db").write_bytes(damage((home / "events.db").read_bytes()))
     assert [finding.check for finding in verify_home(home).findings] == ["file"]
+
+
+@pytest.mark.both_databases
+def test_without_views_only_the_streams_that_go_on_are_held(es, monkeypatch):
+    monkeypatch.setattr(verify, "PAGE", 5)
+    held, let_go = [], Replay.let_go
+
+    def counting(replay, events):
+        let_go(replay, events)
+        held.append(sum(map(len, replay._folded.values())))
+
+    monkeypatch.setattr(Replay, "let_go", counting)
+    for _ in range(50):
+        finished(es, "other")
+    found = verify.verify(es.wiring.store.database, views=False)
+    assert (found.findings, found.position, found.views_checked) == ([], es.events.head(), False)
+    assert max(held[-25:]) <= 2 < max(held)

@@ -139,3 +139,14 @@ def test_an_answer_reads_no_more_of_a_long_stream_than_of_a_short_one(es, monkey
 def test_an_unknown_id_is_refused(es):
     with pytest.raises(NotFound, match="is no job, session, run"):
         es.history.why("nothing")
+
+
+def test_an_overlap_names_the_run_that_was_still_going_and_not_a_later_one(es, clock):
+    es.jobs.add("hourly", schedule="0 * * * *", command="true")
+    clock.run_until("2027-01-04 01:00")
+    long = fire(es)
+    finished(es, "hourly")
+    clock.advance("1h")
+    assert es.runs.claim_due() == []
+    es.runs.complete(long.id)
+    assert f"still going (run {long.id[:8]}" in es.history.why("hourly", slot="02:00").answer
