@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import httpx
 
+from hermes_es.adapters.unlogged import unlogged
 from hermes_es.domain.address import Address
 from hermes_es.domain.errors import HermesError
 
@@ -38,7 +39,6 @@ class Updates:
         self._url = f"{base_url.rstrip('/')}/bot{token}"
         self._bot: dict[str, Any] = {}
         self._offset: dict[str, int] = {}
-        logging.getLogger("httpx").addFilter(lambda record: token not in record.getMessage())  # it logs each URL
 
     async def next(self) -> list[Incoming]:
         self._bot = self._bot or await self._call("getMe")
@@ -55,7 +55,8 @@ class Updates:
 
     async def _call(self, method: str, **params: object) -> Any:
         try:
-            response = await self._client.post(f"{self._url}/{method}", json=params, timeout=POLL_SECONDS + 15)
+            with unlogged():
+                response = await self._client.post(f"{self._url}/{method}", json=params, timeout=POLL_SECONDS + 15)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise TelegramError(f"cannot be reached: {error!r}") from None
         try:

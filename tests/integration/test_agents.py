@@ -215,6 +215,14 @@ def test_an_endpoint_that_is_down_is_named_to_the_operator_only(endpoint):
     assert (message.reason, url in message.error, url in message.notice) == ("unreachable", True, False)
 
 
+def test_an_endpoint_behind_a_proxy_that_refuses_has_not_begun(endpoint, model, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("https_proxy", model.address)  # it answers CONNECT with 501
+    es = endpoint("agent.retry_seconds = 0", url=model.url.replace("http:", "https:"))
+    assert ask(es, "hello").reason == "unreachable"
+
+
 @pytest.mark.parametrize(
     ("kind", "seconds", "status"),
     [("openai_url", 30, "answered"), ("openai_url", 0, "failed"), ("hermes_url", 0, "answered")],

@@ -7,6 +7,7 @@ import re
 import socket
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from email.utils import formatdate
 
 import psutil
@@ -30,7 +31,7 @@ from tests.support.chat_services import (
     WEBHOOK_PATH,
     services_fixture,  # noqa: F401
 )
-from tests.support.programs import configure
+from tests.support.programs import configure, wait_for
 
 EACH = pytest.mark.parametrize("target", ["telegram:7", "discord:7", "webhook"])
 
@@ -255,6 +256,7 @@ def test_hermes_send_gets_the_text_on_stdin_and_cannot_be_made_to_attach_a_file(
     [
         ("""echo '{"error": "connection refused"}'; exit 1""", False, False),
         ("""echo '{"error": "Unknown platform: slack"}'; exit 1""", True, False),
+        ("echo Unknown platform: slack. Known are $(seq 200); exit 1", True, False),
         ("echo usage >&2; exit 2", True, False),
         ("kill -9 $$", False, True),
     ],
@@ -273,6 +275,10 @@ def test_a_missing_hermes_is_named(send):
     assert "cannot run ./no-such-hermes" in failure.error
 
 
+def test_what_hermes_send_leaves_running_does_not_put_its_success_in_doubt(hermes):
+    assert hermes("sleep 600 & exit 0", delivery__timeout_seconds="5") is None
+
+
 def test_apprise_sends_to_the_named_url(send, services):
     url = f"json://127.0.0.1:{services.server_port}/apprise"
     assert send("apprise:ops", "<b>hi</b>", apprise__ops=url) is None
@@ -281,6 +287,31 @@ def test_apprise_sends_to_the_named_url(send, services):
     assert not send("apprise:ops", apprise__ops=url).permanent
     assert send("apprise:other", apprise__ops=url).permanent
     assert send("apprise:ops", apprise__ops="nonsense").permanent
+
+
+@pytest.mark.parametrize("url", ["hunter2", "json://127.0.0.1:1/hunter2?method=none"])
+def test_a_mistyped_apprise_url_stays_out_of_the_log(send, caplog, url):
+    caplog.set_level(logging.DEBUG)
+    failure = send("apprise", apprise__default=url)
+    assert failure.permanent
+    assert "hunter2" not in failure.error + caplog.text
+
+
+def test_a_slow_apprise_service_takes_none_of_the_threads_that_answer_reads(home, services):
+    configure(home, f'apprise.default = "json://127.0.0.1:{services.server_port}/apprise?rto=60"')
+    sender = configured_senders(load_settings(home, {}))["apprise"]
+    services.script.append(HANG)
+
+    async def read_during_a_send():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        sending = asyncio.create_task(sender.send(read_target("apprise"), "hello", "key"))
+        await asyncio.sleep(0)
+        await asyncio.to_thread(wait_for, services.texts)
+        assert not sending.done()
+        services.released.set()
+        assert await sending is None
+
+    asyncio.run(read_during_a_send())
 
 
 def test_apprise_says_when_it_is_not_installed(send, monkeypatch):

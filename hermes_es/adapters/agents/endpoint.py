@@ -74,7 +74,7 @@ class OpenAIAgent:
         try:
             async with client.stream("POST", self._url, json=body) as response:
                 outcome = await self._read(response, activity)
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             outcome = Outcome(reason="unreachable", error=f"the agent cannot be reached\n{self._url}: {error!r}")
         except httpx.HTTPError as error:
             outcome = Outcome(reason="cut_short", error=f"the agent's answer broke off before its end\n{error!r}")

@@ -3,11 +3,10 @@
 import asyncio
 import inspect
 import pkgutil
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any
 
+from hermes_es.adapters.threads import in_own_thread
 from hermes_es.domain.errors import Invalid
 from hermes_es.domain.run import Outcome
 from hermes_es.ports import Activity, Request
@@ -62,21 +61,9 @@ class NamedFunctionAgent:
 async def _in_thread(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     """A thread cannot be stopped, so the watchdog's cancellation waits for its result, to be kept as a late one.
 
-    A second cancellation means that the process is leaving, which a daemon thread does not hold up.
+    A second cancellation means that the process is leaving.
     """
-    result: Future[Any] = Future()
-    result.set_running_or_notify_cancel()
-
-    def call() -> None:
-        try:
-            result.set_result(function(*arguments))
-        except StopIteration as error:  # which no future can carry
-            result.set_exception(RuntimeError(repr(error)))
-        except BaseException as error:  # noqa: BLE001  raised again by whoever awaits it
-            result.set_exception(error)
-
-    threading.Thread(target=call, name="hermes-es-agent", daemon=True).start()
-    done = asyncio.wrap_future(result)
+    done = in_own_thread(function, *arguments)
     try:
         return await asyncio.shield(done)
     except asyncio.CancelledError:

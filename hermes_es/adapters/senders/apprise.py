@@ -1,11 +1,12 @@
 """Apprise, which reaches mail, push services and a hundred others, each by a URL."""
 
-import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pydantic import SecretStr
 
+from hermes_es.adapters.threads import in_own_thread
+from hermes_es.adapters.unlogged import unlogged
 from hermes_es.domain.address import Address
 from hermes_es.domain.delivery import SendFailure
 
@@ -18,14 +19,15 @@ class AppriseSender:
         return [text]  # Apprise knows each service's limit
 
     async def send(self, target: Address, text: str, key: str) -> SendFailure | None:
-        return await asyncio.to_thread(self._notify, target.chat_id or "default", text)
+        return await in_own_thread(self._notify, target.chat_id or "default", text)
 
     def _notify(self, name: str, text: str) -> SendFailure | None:
         try:
             import apprise
         except ImportError:
             return SendFailure(error="Apprise is not installed; install hermes-es[apprise]")
-        service = apprise.Apprise.instantiate(self.urls[name].get_secret_value()) if name in self.urls else None
+        with unlogged():
+            service = apprise.Apprise.instantiate(self.urls[name].get_secret_value()) if name in self.urls else None
         if service is None:
             return SendFailure(error=f"the setting apprise.{name} is missing, or is no Apprise URL", permanent=True)
         service.overflow_mode = apprise.OverflowMode.SPLIT

@@ -47,7 +47,7 @@ class DiscordSender:
             return answer
         if answer.is_api_success:
             return None
-        return answer.failure("Discord", answer.fields.get("message"), answer.fields.get("retry_after"))
+        return answer.failure(answer.fields.get("message"), answer.fields.get("retry_after"))
 
 
 def _escape(text: str) -> str:

@@ -48,7 +48,7 @@ class TelegramSender:
         detail = fields.get("description")
         if moved := advice.get("migrate_to_chat_id"):
             detail = f"{detail}; deliver to telegram:{moved} from now on"
-        return answer.failure("Telegram", detail, advice.get("retry_after"))
+        return answer.failure(detail, advice.get("retry_after"))
 
 
 def _units(text: str) -> int:

@@ -4,11 +4,9 @@ Each request has a client of its own. That costs a handshake, and leaves nothing
 """
 
 import asyncio
-import logging
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from contextvars import ContextVar
 from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import Any, NamedTuple
@@ -16,16 +14,16 @@ from typing import Any, NamedTuple
 import httpx
 import orjson
 
+from hermes_es.adapters.unlogged import unlogged
 from hermes_es.domain.delivery import SendFailure
 
 _ANSWER_BYTES = 65536
 _NEVER_LEFT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.LocalProtocolError)
 _tls = cache(httpx.create_ssl_context)  # loading the certificates takes longer than a request
-_posting = ContextVar("posting", default=False)
-logging.getLogger("httpx").addFilter(lambda _: not _posting.get())  # it logs each URL, and these hold secrets
 
 
 class Answer(NamedTuple):
+    service: str
     status: int
     retry_after: str
     text: str
@@ -44,10 +42,11 @@ class Answer(NamedTuple):
         """A wrong base URL can lead to a web page, which answers 200 and delivers nothing."""
         return 200 <= self.status < 300 and not self.text.lstrip().startswith("<")
 
-    def failure(self, service: str, detail: object = None, wait: object = None) -> SendFailure:
+    def failure(self, detail: object = None, wait: object = None) -> SendFailure:
         """Trying again can help only where the fault is the server's, or it asks for patience."""
+        said = " ".join(str(detail or self.text).split())[:300]
         return SendFailure(
-            error=f"{service} answered {self.status}: {' '.join(str(detail or self.text).split())[:300]}".rstrip(": "),
+            error=f"{self.service} answered {self.status}: {said}".rstrip(": "),
             permanent=self.status < 500 and self.status not in (408, 425, 429),
             retry_after=max(_seconds(self.retry_after), _seconds(str(wait))) or None,
         )
@@ -57,19 +56,17 @@ async def post(
     service: str, url: str, body: bytes, headers: Mapping[str, str], timeout: float, secrets: Sequence[str]
 ) -> Answer | SendFailure:
     """Redirects are not followed: they would carry the text to a host that nobody configured."""
-    response, content, posting = None, b"", _posting.set(True)
+    response, content = None, b""
     # Connecting and the handshake give up before the deadline, so that they are not taken for a lost answer.
     client = httpx.AsyncClient(verify=_tls(), timeout=httpx.Timeout(None, connect=timeout / 3))
     headers = {"Content-Type": "application/json", "Accept-Encoding": "identity", **headers}
     try:
-        async with (
-            client,
-            asyncio.timeout(timeout),
-            client.stream("POST", url, content=body, headers=headers) as response,
-        ):
-            async for chunk in response.aiter_raw():
-                if len(content := content + chunk) > _ANSWER_BYTES:
-                    break
+        with unlogged():
+            request = client.stream("POST", url, content=body, headers=headers)
+            async with client, asyncio.timeout(timeout), request as response:
+                async for chunk in response.aiter_raw():
+                    if len(content := content + chunk) > _ANSWER_BYTES:
+                        break
     except httpx.InvalidURL:
         return SendFailure(error=f"the address of {service} is not a valid URL", permanent=True)
     except _NEVER_LEFT as error:
@@ -77,10 +74,8 @@ async def post(
     except (httpx.HTTPError, TimeoutError) as error:
         if response is None:  # otherwise the status has come, and it decides
             return SendFailure(error=f"{service} gave no answer ({type(error).__name__})", uncertain=True)
-    finally:
-        _posting.reset(posting)
     text = _hide(content.decode(errors="replace"), secrets)
-    return Answer(response.status_code, response.headers.get("Retry-After", ""), text)
+    return Answer(service, response.status_code, response.headers.get("Retry-After", ""), text)
 
 
 def _hide(text: str, secrets: Sequence[str]) -> str:

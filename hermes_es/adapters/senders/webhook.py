@@ -40,7 +40,7 @@ class WebhookSender:
         answer = await web.post(service, url, body, headers, self.timeout, (urlsplit(url).path, urlsplit(url).query))
         if isinstance(answer, SendFailure):
             return answer
-        return None if 200 <= answer.status < 300 else answer.failure(service)
+        return None if 200 <= answer.status < 300 else answer.failure()
 
 
 def sign(key: bytes, id: str, sent_at: str, body: bytes) -> str:
