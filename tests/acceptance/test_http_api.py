@@ -50,6 +50,43 @@ def test_hermess_job_routes_keep_their_shapes(serve):
     problem(http.get(path), 404)
 
 
+def test_a_page_of_jobs_is_full_however_many_are_disabled(serve, connect):
+    es = connect(clock=None)
+    for number in range(1100):
+        es.jobs.add(f"job {number}", schedule="every 5h", command="true")
+        if number not in (3, 700, 1099):
+            es.jobs.pause(f"job {number}")
+    http = serve().http
+    first = http.get("/api/jobs?limit=2")
+    last = http.get(first.links["next"]["url"])
+    assert [[job["id"] for job in ok(page)["jobs"]] for page in (first, last)] == [["job 3", "job 700"], ["job 1099"]]
+    assert not last.links
+    every = ok(http.get("/api/jobs?include_disabled=1"))["jobs"]
+    assert [job["id"] for job in every] == [f"job {number}" for number in range(1100)]
+
+
+def test_a_listed_job_has_its_latest_run_and_the_outcome_of_its_last_finished_one(serve, connect):
+    es = connect(clock=None)
+    for id in ("idle", "failed", "busy", "overtaken"):
+        es.jobs.add(id, schedule="every 5h", command="true")
+    es.runs.claim("overtaken", remote=True)
+    ended = {id: es.runs.fail(es.runs.claim(id).id, error=f"{id} broke").id for id in ("failed", "busy", "overtaken")}
+    latest = {**ended, "busy": es.runs.claim("busy", remote=True).id}
+    http, at = serve().http, es.events.head()
+    es.runs.fail(latest["busy"], error="later")
+    idle, *others = ok(http.get(f"/api/jobs?at={at}"))["jobs"]
+    assert (idle["latest_execution"], idle["last_status"]) == (None, None)
+    assert {job["id"]: job["latest_execution"]["id"] for job in others} == latest
+    assert [job["last_error"] for job in others] == [f"{id} broke" for id in ended]
+    assert others == [ok(http.get(f"/api/jobs/{id}?at={at}"))["job"] for id in ended]
+
+
+def test_a_jobs_extra_keys_cannot_stand_in_for_its_own(serve, connect):
+    connect(clock=None).jobs.add(**JOB, extra={"id": "other", "enabled": False, "provider": "mine"})
+    (job,) = ok(serve().http.get("/api/jobs"))["jobs"]
+    assert (job["id"], job["enabled"], job["provider"]) == ("job", True, "mine")
+
+
 def test_a_job_may_have_any_id(serve):
     http = serve().http
     for id in ("team/nightly", "a/pause", "a/run/", "50% off? #1", "büro 日本"):

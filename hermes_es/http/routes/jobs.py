@@ -1,18 +1,21 @@
 """`/api/jobs`: Hermes's routes and shapes."""
 
 import asyncio
+from collections.abc import Iterator
 from datetime import datetime
 from difflib import get_close_matches
+from itertools import islice
 from typing import Annotated, Any, NamedTuple
 
 from fastapi import Query, Request, Response
 from pydantic import ConfigDict, Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
+from pydantic_core import to_json
 
 from hermes_es.api.calls import Blocking
 from hermes_es.api.connection import Api
-from hermes_es.api.hermes_shape import hermes_job
-from hermes_es.api.jobs import JobReport, is_overdue
+from hermes_es.api.hermes_shape import Json, is_enabled, served_jobs
+from hermes_es.api.jobs import JobReport
 from hermes_es.api.runs import RunReport, run_report
 from hermes_es.domain.address import Address
 from hermes_es.domain.errors import Invalid
@@ -23,12 +26,11 @@ from hermes_es.http.params import LAST_POSITION, MOST_ROWS, After, At, Body, Her
 from hermes_es.http.problems import draining
 from hermes_es.http.writes import OK, Answer, row_answer
 from hermes_es.store.reader import Reader
-from projections import ledger, schedule
+from projections import schedule
 from projections.ledger import RUNS
 from projections.schedule import JOBS
 
 router = area("jobs")
-Json = dict[str, Any]
 _ORIGIN = Address(platform="api_server", chat_id="api")
 _ALIASES = {"skill": "skills", "timezone": "tz"}
 
@@ -86,28 +88,34 @@ class Span(Body):
 
 class _Listed(NamedTuple):
     position: int
-    job: Json
+    json: bytes
+
+
+def _listed(db: Reader, include_disabled: bool, after: int | None, batch: int) -> Iterator[_Listed]:
+    """Each job is encoded at once, and off the event loop. As objects, 100,000 of them take half a gigabyte."""
+    while jobs := schedule.jobs(db, after=after, limit=batch):
+        for job in served_jobs(db, [job for job in jobs if include_disabled or is_enabled(job)]):
+            yield _Listed(job["position"], to_json(job))
+        after, batch = jobs[-1].opened, min(2 * batch, MOST_ROWS)
 
 
 def _shown(db: Reader, job: Job) -> Json:
-    latest = [run_report(db, run) for run in ledger.runs(db, job.id, limit=1)]
-    extras = {"overdue": is_overdue(db, job), "position": job.opened, "latest_execution": next(iter(latest), None)}
-    return {**hermes_job(db, job), **extras}
+    return {"job": served_jobs(db, [job])[0]}
 
 
 def _triggered(db: Reader, id: str) -> Json:
     run = db.need(RUNS, id)
-    return {"job": _shown(db, db.need(JOBS, run.job)), "run": run_report(db, run)}
+    return {**_shown(db, db.need(JOBS, run.job)), "run": run_report(db, run)}
 
 
-_JOB = row_answer(JOBS, lambda db, job: {"job": _shown(db, job)})
+_JOB = row_answer(JOBS, _shown)
 _TRIGGERED = Answer(lambda db, run: {"id": run.id}, _triggered)
 _SLOTS = Answer(
     lambda db, times: {"slots": [db.time(time) for time in times]}, lambda db, slots: [utc(slot) for slot in slots]
 )
 
 
-@router.get("/jobs")
+@router.get("/jobs", response_model=Json)
 async def list_jobs(
     site: Here,
     request: Request,
@@ -116,17 +124,17 @@ async def list_jobs(
     after: After = None,
     limit: Annotated[int | None, Query(ge=1, le=MOST_ROWS)] = None,
     at: At = None,
-) -> Json:
+) -> Response:
     """`{"jobs": [...]}`, oldest first. Hermes's clients do not page, so without `limit` it is all of them."""
     page = Paging(request, response, limit or LAST_POSITION)
 
-    def read() -> list[_Listed]:
+    def read() -> bytes:
         with site.wiring.store.read() as now:
-            db = now.at(at)
-            return [_Listed(job.opened, _shown(db, job)) for job in schedule.jobs(db, after=after, limit=page.limit)]
+            listed = _listed(now.at(at), include_disabled, after, min(page.limit, MOST_ROWS))
+            rows = page.cut(list(islice(listed, page.limit)), "after")
+        return b'{"jobs":[%b]}' % b",".join(row.json for row in rows)
 
-    rows = page.cut(await asyncio.to_thread(read), "after")
-    return {"jobs": [row.job for row in rows if include_disabled or row.job["enabled"]]}
+    return Response(await asyncio.to_thread(read), headers=response.headers, media_type="application/json")
 
 
 @router.post("/jobs")
@@ -142,7 +150,7 @@ async def get_job(site: Here, job: str, at: At = None) -> Json:
     def read() -> Json:
         with site.wiring.store.read() as now:
             db = now.at(at)
-            return {"job": _shown(db, schedule.find(db, job))}
+            return _shown(db, schedule.find(db, job))
 
     return await asyncio.to_thread(read)
 
