@@ -125,13 +125,12 @@ class Mirror:
         )
         self._apply(self._dropping(jobs, executions, memory), counts)
         self._remember(memory)
-        if activate:
-            self._apply(self._activating(jobs, executions, talk), counts)
+        skipped = self._activate(jobs, executions, talk, counts) if activate else []
         refused = {what for what, _ in source.left_out}
         self._level = {chat for chat in talk.chats if f"session {chat.key}" not in refused}
         self._stamps = stamps if settled else None
         left_out = [LeftOut(what=what, why=why) for what, why in dict.fromkeys(source.left_out)]
-        warnings = list(self._warnings(followed, activate, tables))
+        warnings = list(self._warnings(followed, activate, tables, skipped))
         rest = {"files": files, "settings": tables, "not_carried_over": left_out, "warnings": warnings}
         return ImportReport.model_validate({"events": 0, **counts, **rest})
 
@@ -163,6 +162,19 @@ class Mirror:
         for stream in sorted((memory.jobs | set(streams.values())) - present):
             yield "jobs", f"job {stream}", partial(mirror.drop_job, stream=stream)
         memory.jobs = present
+
+    def _activate(
+        self, jobs: cron.Jobs, executions: list[Execution], talk: chats.Chats, counts: Counter[str]
+    ) -> list[str]:
+        """Returns the one-shots that it skipped. They show as completed, which could be taken to mean that they ran."""
+        waiting = self._unfired_one_shots(entry.spec.id for entry in jobs.entries)
+        self._apply(self._activating(jobs, executions, talk), counts)
+        return sorted(waiting - self._unfired_one_shots(waiting))
+
+    def _unfired_one_shots(self, refs: Iterable[str]) -> set[str]:
+        with self._store.read() as db:
+            found = filter(None, (mirror.job_of(db, ref) for ref in refs))
+            return {job.ref for job in found if job.schedule.kind == "once" and job.next_at is not None}
 
     def _activating(self, jobs: cron.Jobs, executions: list[Execution], talk: chats.Chats) -> Iterator[Step]:
         """Runs are closed first, or an open one would make its job's next slot an overlap."""
@@ -220,7 +232,9 @@ class Mirror:
                 config.append_tables(settings, names, self._home)
         return names
 
-    def _warnings(self, entries: Iterable[Entry], activate: bool, tables: list[str]) -> Iterator[str]:
+    def _warnings(
+        self, entries: Iterable[Entry], activate: bool, tables: list[str], skipped: list[str]
+    ) -> Iterator[str]:
         settings = self._settings
         platforms = {
             target.platform
@@ -229,6 +243,9 @@ class Mirror:
         }
         if silent := sorted(name for name in platforms if name not in READ_BACK and not settings.reaches(name)):
             yield f"Jobs deliver to {', '.join(silent)}, for which no sender is set up here yet."
+        if skipped:
+            names = ", ".join(skipped)
+            yield f"These overdue one-shots will not run: {names}. `hermes-es cron run JOB` runs one now."
         if tables:
             yield "config.toml has new settings. A `serve` that is running takes them up when it restarts."
         beat = stamp(self._source.home / _HEARTBEAT)

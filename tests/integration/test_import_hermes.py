@@ -162,6 +162,23 @@ def test_activation_skips_elapsed_slots_closes_open_runs_and_keeps_a_pause(es, o
     assert (es.runs.get(id).status, es.runs.output(id).output) == ("unknown", "it did finish")
 
 
+def test_activation_names_the_one_shots_that_it_skips(es, old, sync, clock):
+    def one_shot(id, day, **fields):
+        time = f"2027-01-0{day}T08:00:00+01:00"
+        old.job(id, schedule={"kind": "once", "run_at": time}, **{"next_run_at": time, **fields})
+
+    old.job()
+    one_shot("overdue", 4)
+    one_shot("done", 4, next_run_at=None, repeat={"times": 1, "completed": 1})
+    one_shot("later", 9)
+    clock.run_until("2027-01-06 12:00")
+    assert sync().warnings == []
+    (warning,) = sync(activate=True).warnings
+    assert "will not run: overdue. `hermes-es cron run JOB`" in warning
+    assert sync(activate=True).warnings == []
+    assert es.runs.claim("overdue").status == "claimed"
+
+
 def test_a_held_job_follows_hermes_through_runs_edits_pauses_and_deletion(es, old, sync, clock):
     old.job(repeat={"times": 3, "completed": 0}, enabled=False)
     old.job("doomed")
