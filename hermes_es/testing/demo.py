@@ -16,7 +16,8 @@ from hermes_es.domain.times import DAY, HOUR, MINUTE, local
 from hermes_es.ports import Launch, Stream
 from hermes_es.settings import Settings
 from hermes_es.store.store import Store
-from hermes_es.testing.world import PLATFORMS, World
+from hermes_es.testing.homes import PLATFORMS
+from hermes_es.testing.world import World
 
 _OPS = "telegram:ops"
 _DIGEST = "Read every thread of the past week, and write the digest."

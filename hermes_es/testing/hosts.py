@@ -13,7 +13,7 @@ from hermes_es.runtime.service import Service
 from hermes_es.testing.loop import Call, Crash, VirtualLoop
 
 if TYPE_CHECKING:
-    from hermes_es.testing.world import World
+    from hermes_es.testing.stage import Stage
 
 Step = tuple[str, str]
 CommitFault = Literal["lost", "unanswered"]
@@ -24,7 +24,7 @@ _SIGTERM = -15
 class Host:
     """It is also the `Clock` of everything on it."""
 
-    def __init__(self, world: "World", name: str) -> None:
+    def __init__(self, world: "Stage", name: str) -> None:
         self.world, self.name = world, name
         self.mono = 0
         self.asleep = False
@@ -107,6 +107,9 @@ class Life(Occupant):
     def renew(self) -> None:
         """Note when it last renewed its lease, on the true clock and on the wall clock."""
         self.heard = (self.host.world.elapsed, self.host.world.wall)
+
+    def thaw(self) -> None:
+        self.loop.paused = not self.alive
 
     def point(self, what: str) -> None:
         """A place where it can crash."""

@@ -1,7 +1,6 @@
 """The ports of one life. Each refuses a life that is dead, and has a crash point on both sides of an effect."""
 
 import asyncio
-import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
@@ -21,22 +20,12 @@ from hermes_es.domain.node import Node
 from hermes_es.domain.times import micros
 from hermes_es.ports import Agent, Launch, Stream
 from hermes_es.store.database import Rows, Sql
-from hermes_es.store.sqlite import SQLite
 from hermes_es.testing.hosts import Life, Program, read_script
 
 SendFault = Literal["temporary", "permanent", "unanswered", "exception"]
 _AGENT = ("agent",)
 _SEND_SECONDS = 0.4
 _PART_CHARACTERS = 2000
-
-
-class Scratch(SQLite):
-    """It does not wait for the disk. A simulated crash ends a process, and never the power."""
-
-    def _open_writer(self) -> sqlite3.Connection:
-        writer = super()._open_writer()
-        writer.execute("PRAGMA synchronous = OFF")
-        return writer
 
 
 @contextmanager

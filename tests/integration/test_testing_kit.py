@@ -10,8 +10,8 @@ import hermes_es
 from hermes_es.commands import recovery
 from hermes_es.domain import turns
 from hermes_es.testing import Scenario, Violation, World, every_crash_point
+from hermes_es.testing.player import Player
 from hermes_es.testing.repro import find_incident
-from hermes_es.testing.simulator import Player
 from projections import ledger
 from projections.recovery import NODES
 from projections.sessions import SESSIONS
