@@ -12,7 +12,7 @@ from hermes_es.api.report import Report
 from hermes_es.api.wiring import Wiring
 from hermes_es.domain.delivery import resolve
 from hermes_es.domain.errors import Invalid
-from hermes_es.domain.times import MINUTE, show_duration
+from hermes_es.domain.times import MINUTE, micros, show_duration
 from hermes_es.settings import MIB
 from hermes_es.settings.agent import KINDS
 from hermes_es.store import log
@@ -116,7 +116,7 @@ def timeouts(es: Connection) -> Iterator[str]:
             float(os.environ.get(name) or 0)
         except ValueError:
             yield f"{name} is not a number of seconds, so it is ignored."
-    if (bound := liveness.patience().bound) and bound <= 2 * liveness.stamp_seconds * 1e6:
+    if (bound := liveness.patience().bound) and bound <= 2 * micros(liveness.stamp_seconds):
         yield "liveness.stamp_seconds is too close to the bound on silence: busy work could be taken for wedged."
 
 

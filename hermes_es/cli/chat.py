@@ -32,7 +32,7 @@ def send_command(text: str, chat: str, wait: bool, as_json: bool) -> None:
 
     A live `serve` answers; with none, this command runs the turn itself.
     """
-    es = connect()
+    es = connect(create=True)
     if text == "-":
         text = sys.stdin.read(es.wiring.settings.limits.message_bytes + 1)
     receipt = es.queue.send(text, platform="cli", chat_id=chat)
@@ -54,7 +54,7 @@ def chat_command(chat: str) -> None:
     """
     if sys.stdin is None:
         raise click.UsageError("stdin is closed, and the messages come from there.")
-    sys.exit(not Chat(connect(), chat).run())
+    sys.exit(not Chat(connect(create=True), chat).run())
 
 
 class Chat:

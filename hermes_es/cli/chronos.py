@@ -24,7 +24,7 @@ def serve(port: int | None) -> None:
     from hermes_es.http.chronos.timer import serve
 
     log_to_stderr()
-    asyncio.run(serve(connect("timer").wiring, port, say))
+    asyncio.run(serve(connect("timer", create=True).wiring, port, say))
 
 
 @chronos_command.command("list")

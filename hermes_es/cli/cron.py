@@ -18,9 +18,8 @@ if TYPE_CHECKING:
 _HIDDEN = ("paused", "completed")
 _MODULES = {
     "cron_jobs": "create edit pause resume remove preview import export",
-    "cron_reports": "show runs skips output status",
+    "cron_reports": "show runs skips output status stats",
     "running": "run tick backfill cancel",
-    "cron_stats": "stats",
 }
 
 
@@ -30,10 +29,8 @@ _MODULES = {
 @click.pass_context
 def cron_command(ctx: click.Context, at: str | None, as_json: bool) -> None:
     """Scheduled jobs and their runs. With no command, it lists the jobs."""
-    if ctx.invoked_subcommand is None:
+    if options.stands_alone(ctx):
         ctx.invoke(list_jobs, at=at, as_json=as_json)
-    elif at or as_json:
-        raise click.UsageError(f"Put --at and --json after `{ctx.invoked_subcommand}`.")
 
 
 @cron_command.command("list")

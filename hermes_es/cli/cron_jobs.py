@@ -15,6 +15,7 @@ from hermes_es.cli import options
 from hermes_es.cli.options import Command, connect
 from hermes_es.cli.render import answer, details, print_json, say
 from hermes_es.domain.times import SECOND, instant, local, read_duration, show_time
+from hermes_es.history.lines import counted
 
 _MOST_CHECKED = 1000
 
@@ -80,7 +81,7 @@ def create(as_json: bool, **given: Any) -> None:
 
     SCHEDULE is "0 9 * * 1-5", "@daily", "every 2h", "every monday 9am", "weekdays at 9am", "in 30m" or an ISO time.
     """
-    es = connect()
+    es = connect(create=True)
     _show(es, "Created", es.jobs.add(**_fields(given)), as_json)
 
 
@@ -116,7 +117,7 @@ def pause(job: str | None, everything: bool, reason: str, as_json: bool) -> None
         paused = connect().jobs.pause(job, reason)
         answer(paused, as_json, f"Paused {_label(paused)}.")
     else:
-        connect().jobs.pause_all(reason)
+        connect(create=True).jobs.pause_all(reason)
         answer({"paused": True}, as_json, "Paused the scheduler. `cron resume --all` undoes this.")
 
 
@@ -164,7 +165,7 @@ def preview(schedule: str, tz: str | None, start: str | None, count: int, as_jso
 @options.as_json
 def import_file(file: str, as_json: bool) -> None:
     """Load a jobs.json, whole or not at all. Loading it again changes nothing."""
-    load_file(connect(), file, as_json)
+    load_file(connect(create=True), file, as_json)
 
 
 @click.command(cls=Command)
@@ -180,7 +181,7 @@ def load_file(es: Connection, file: str, as_json: bool = False) -> None:
     answer(counts, as_json, f"Loaded {file}: {', '.join(f'{count} {what}' for what, count in counts.items())}.")
     lacking = (lack for job in es.jobs.list(limit=_MOST_CHECKED) if job.next_run_at for lack in lacks(es.wiring, job))
     for lack, jobs in [] if as_json else Counter(lacking).most_common(10):
-        say(f"Note, for {jobs} job{'s' * (jobs > 1)}: {lack}.", err=True)
+        say(f"Note, for {counted(jobs, 'job')}: {lack}.", err=True)
 
 
 def _fields(given: dict[str, Any]) -> dict[str, Any]:

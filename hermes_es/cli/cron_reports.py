@@ -2,8 +2,8 @@
 
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 import click
 
@@ -13,6 +13,9 @@ from hermes_es.cli import options
 from hermes_es.cli.options import Command, connect
 from hermes_es.cli.render import details, duration, local_time, plain, print_json, say, table
 from hermes_es.domain.errors import NotFound
+
+if TYPE_CHECKING:
+    from hermes_es.history.stats import Spread
 
 
 @click.command(cls=Command)
@@ -47,7 +50,7 @@ def runs(job: str | None, status: str | None, limit: int, at: str | None, as_jso
     merged: list[RunReport | SkipReport] = sorted([*found, *skipped], key=lambda row: -row.position)
     if len(found) == limit:
         merged = [row for row in merged if row.position >= found[-1].position]
-    run_table(merged, es.wiring.settings.tz, "No runs yet.")
+    run_table(merged, es.wiring.settings.tz, f"No run is {status}." if status else "No runs yet.")
     if len(found) == limit and es.runs.list(job, status=status, before=found[-1].position, limit=1, at=at):
         say(f"These are the latest {limit}. --limit shows more.", err=True)
 
@@ -78,9 +81,13 @@ def skips(job: str | None, limit: int, at: str | None, as_json: bool) -> None:
 def output(run: str, at: str | None, as_json: bool) -> None:
     """Print what a run wrote, or has written so far. A job stands for its latest run."""
     es = connect()
-    with suppress(NotFound):
-        run = next((latest.id for latest in es.runs.list(run, limit=1, at=at)), run)
-    found = es.runs.output(run, at=at)
+    try:
+        ids = [latest.id for latest in es.runs.list(run, limit=1, at=at)]
+    except NotFound:  # it names no job
+        ids = [run]
+    if not ids:
+        raise NotFound(f"job {run} has not run yet")
+    found = es.runs.output(ids[0], at=at)
     print_json(found) if as_json else print_output(found)
 
 
@@ -110,6 +117,35 @@ def status(at: str | None, as_json: bool) -> None:
         if len(health.problems) > 20:
             say(f"... and {len(health.problems) - 20} more.")
     sys.exit(0 if health.ok else 1)
+
+
+@click.command(cls=Command)
+@options.job(required=False)
+@click.option("--since", metavar="TIME", help='Only from this time on: "7d ago", 2027-01-01.')
+@options.at
+@options.as_json
+def stats(job: str | None, since: str | None, at: str | None, as_json: bool) -> None:
+    """Show each job's success rate, durations, lateness and tokens."""
+    found = connect().history.stats(job, since=since, at=at)
+    if as_json:
+        print_json(found)
+        return
+    rows = [
+        (
+            row.job_name,
+            row.runs,
+            None if row.success_rate is None else f"{int(row.success_rate * 1000 + 1e-9) / 10:g}%",  # 100% is all
+            row.failed,
+            row.unknown,
+            row.skipped,
+            _spread(row.duration),
+            _spread(row.lateness),
+            f"{row.input_tokens}/{row.output_tokens}" if row.input_tokens or row.output_tokens else None,
+        )
+        for row in found
+    ]
+    headings = ("JOB", "RUNS", "SUCCESS", "FAILED", "UNKNOWN", "SKIPPED")
+    table((*headings, "TOOK p50/p95/max", "LATE p50/p95/max", "TOKENS in/out"), rows, "No jobs.")
 
 
 def print_output(found: RunOutput) -> None:
@@ -152,3 +188,7 @@ def _shown(value: object, tz: str) -> object:
     if isinstance(value, datetime):
         return local_time(value, tz)
     return ", ".join(value) if isinstance(value, tuple) else value
+
+
+def _spread(spread: "Spread | None") -> str:
+    return " / ".join(map(duration, (spread.p50, spread.p95, spread.max))) if spread else ""

@@ -7,7 +7,6 @@ from typing import Any
 import click
 
 from hermes_es.cli import options
-from hermes_es.cli.history import filters
 from hermes_es.cli.options import Command, connect
 from hermes_es.cli.render import answer, print_json, progress_bar
 from hermes_es.history.formats import WRITERS
@@ -22,7 +21,7 @@ from hermes_es.history.tables import TABLES, json_schemas
 @click.option("--text", is_flag=True, help="Include users' text: messages, prompts, output, names and keys.")
 @click.option("--cursor", metavar="NAME", help="Add only what is new since the last export under this name.")
 @click.option("--schemas", is_flag=True, help="Print the JSON Schema of each type of event, and export nothing.")
-@filters()
+@options.filters()
 @options.at
 @options.as_json
 def export_command(format: str | None, out: str, schemas: bool, as_json: bool, **wanted: Any) -> None:

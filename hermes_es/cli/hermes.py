@@ -13,6 +13,7 @@ from hermes_es.cli import options
 from hermes_es.cli.options import Group, connect, given_home
 from hermes_es.cli.render import print_json, progress_bar, say
 from hermes_es.domain.errors import HermesError
+from hermes_es.history.lines import counted
 from hermes_es.home import find_home
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def hermes(folder: Path, activate: bool, follow: bool, as_json: bool) -> None:
 
     check_folders(folder.expanduser(), find_home(given_home()))
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the temporary copies are removed
-    with Mirror(connect("import"), folder) as mirror:
+    with Mirror(connect("import", create=True), folder) as mirror:
         with progress_bar("Importing") as progress:
             report = mirror.sync(activate=activate, progress=progress)
         if follow:
@@ -90,13 +91,13 @@ def _show(report: "ImportReport", told: set["LeftOut"]) -> None:
     imported = _counted(job=report.jobs, run=report.runs, session=report.sessions, file=report.files)
     imported += [f"[{name}] into config.toml" for name in report.settings]
     say(f"Imported {', '.join(imported)}." if imported else "Nothing new to import.")
-    for sentence, counted in {
+    for sentence, things in {
         "Activated {}.": _counted(job=report.activated_jobs, session=report.activated_sessions),
         "Closed {} without an end as unknown.": _counted(run=report.closed_runs),
         "Holding {} that Hermes still owed; see `hermes-es outbox`.": _counted(message=report.held_replies),
     }.items():
-        if counted:
-            say(sentence.format(" and ".join(counted)))
+        if things:
+            say(sentence.format(" and ".join(things)))
     if fresh := [item for item in report.not_carried_over if item not in told]:
         say("\nNot carried over:" + "".join(f"\n  {item.what}: {item.why}" for item in fresh))
     for warning in report.warnings:
@@ -104,4 +105,4 @@ def _show(report: "ImportReport", told: set["LeftOut"]) -> None:
 
 
 def _counted(**counts: int) -> list[str]:
-    return [f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items() if count]
+    return [counted(count, noun) for noun, count in counts.items() if count]

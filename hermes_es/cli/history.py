@@ -1,15 +1,16 @@
-"""The commands that read the log and check it."""
+"""The commands that read the log."""
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from hermes_es.api import Connection
 from hermes_es.cli import options
-from hermes_es.cli.options import Command, Function, connect, given_home
+from hermes_es.cli.options import Command, connect
 from hermes_es.cli.render import answer, local_time, plain, print_json, progress_bar, say, table
 from hermes_es.domain.times import show_duration
 from hermes_es.history.lines import counted, from_difference, quote
@@ -18,33 +19,9 @@ from hermes_es.history.reports import EventReport
 if TYPE_CHECKING:
     from hermes_es.history.diff import Change
 
-_FILTERS = {
-    "job": {"help": "Only this job, with its runs and deliveries."},
-    "run": {"help": "Only this run, with its deliveries."},
-    "session": {"metavar": "KEY", "help": "Only this conversation, with its deliveries."},
-    "type": {"multiple": True, "help": "Such as run.unknown, run or '*.failed'. It may be repeated."},
-    "actor": {"help": "Only what this actor wrote, such as cli or serve."},
-    "since": {"metavar": "TIME", "help": 'From this time on: "2h ago", "2027-01-02 05:02".'},
-    "until": {"metavar": "TIME", "help": "Up to this time."},
-    "after": {"type": click.IntRange(min=0), "metavar": "POSITION", "help": "Only after this position."},
-    "before": {"type": click.IntRange(min=0), "metavar": "POSITION", "help": "Only before this position."},
-}
-
-
-def filters(*names: str) -> Callable[[Function], Function]:
-    """These of the log's filters, or all."""
-
-    def add(command: Function) -> Function:
-        for name in reversed(names or list(_FILTERS)):
-            settings: Any = _FILTERS[name]
-            command = click.option(f"--{name}", **settings)(command)
-        return command
-
-    return add
-
 
 @click.command("log", cls=Command)
-@filters()
+@options.filters()
 @click.option(
     "--limit", "-n", type=click.IntRange(min=0), help="Only the last so many; with --after, the next so many."
 )
@@ -97,8 +74,7 @@ def diff_command(a: str, b: str | None, step: bool, limit: int, as_json: bool) -
     es = connect()
     tz = es.wiring.settings.tz
     if step:
-        ends = [(point, es.events.head(at=point)) for point in (a, b)]
-        first, last = sorted(int(point) if point and point.isdecimal() else whole for point, whole in ends)
+        first, last = sorted(_exactly(es, point) for point in (a, b))
         steps = [es.history.step(position) for position in range(first + 1, min(last, first + limit) + 1)]
         result: object = steps
         lines = [line for one in steps for line in (_line(one.event, tz), *_changes(one.changes, tz, " " * 9))]
@@ -115,7 +91,7 @@ def diff_command(a: str, b: str | None, step: bool, limit: int, as_json: bool) -
 @click.command("whatif", cls=Command)
 @click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Such as liveness.floor_seconds=3600.")
 @click.option("--rule", type=click.Choice(["silence", "age"]), help="What a live owner's claim is judged by.")
-@filters("job", "session", "since")
+@options.filters("job", "session", "since")
 @options.limit(1000)
 @options.at
 @options.as_json
@@ -142,37 +118,10 @@ def whatif_command(changes: tuple[str, ...], rule: str | None, as_json: bool, **
         _say_cut(len(rows))
 
 
-@click.command("verify", cls=Command)
-@click.option("--head", metavar="POSITION:HASH", help="A head noted earlier, which the log must still pass through.")
-@options.as_json
-def verify_command(head: str | None, as_json: bool) -> None:
-    """Check the hash chain, the stored text, the transition tables and the views. Exits 1 on a finding."""
-    from hermes_es.api.upkeep import verify_home
-
-    with progress_bar("Verifying") as progress:
-        found = verify_home(given_home(), head, progress)
-    if as_json:
-        print_json(found)
-    elif found.ok:
-        erased = f" The text of {found.erased} of them was erased on request." if found.erased else ""
-        views = "" if found.views_checked else " The views were not checked: the next command rebuilds them."
-        say(f"OK: {counted(found.position, 'event')} verified.{erased}{views}\nHead: {found.head}")
-    else:
-        bad = found.first_bad_position
-        say("FAILED." + ("" if bad is None else f" The first bad position is {bad}."))
-        for finding in found.findings:
-            say(f"{finding.position or '-':>7}  {finding.check}: {finding.problem}")
-    sys.exit(0 if found.ok else 1)
-
-
-@click.command("rebuild", cls=Command)
-@options.as_json
-def rebuild_command(as_json: bool) -> None:
-    """Rebuild every view from the log. A running `serve` goes on working, and nothing is sent again."""
-    es = connect()
-    with progress_bar("Rebuilding the views") as progress:
-        position = es.events.rebuild(progress)
-    answer({"position": position}, as_json, f"Rebuilt the views from {counted(position, 'event')}.")
+def _exactly(es: Connection, point: str | None) -> int:
+    """As `head`, but a position in the middle of a command stands."""
+    whole = es.events.head(at=point)
+    return min(int(point), es.events.head()) if point and point.isdecimal() else whole
 
 
 def _say_cut(limit: int) -> None:

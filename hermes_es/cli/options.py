@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import click
 
+from hermes_es.domain.errors import NotFound
+from hermes_es.home import find_home
+
 if TYPE_CHECKING:
     from hermes_es.api import Connection
 
@@ -14,6 +17,28 @@ Function = TypeVar("Function", bound=Callable[..., None])
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 at = click.option("--at", metavar="POSITION|TIME", help='Show it as it was then: 1200, "2h ago", "2027-01-02 05:02".')
+_FILTERS: dict[str, dict[str, Any]] = {
+    "job": {"help": "Only this job, with its runs and deliveries."},
+    "run": {"help": "Only this run, with its deliveries."},
+    "session": {"metavar": "KEY", "help": "Only this conversation, with its deliveries."},
+    "type": {"multiple": True, "help": "Such as run.unknown, run or '*.failed'. It may be repeated."},
+    "actor": {"help": "Only what this actor wrote, such as cli or serve."},
+    "since": {"metavar": "TIME", "help": 'From this time on: "2h ago", "2027-01-02 05:02".'},
+    "until": {"metavar": "TIME", "help": "Up to this time."},
+    "after": {"type": click.IntRange(min=0), "metavar": "POSITION", "help": "Only after this position."},
+    "before": {"type": click.IntRange(min=0), "metavar": "POSITION", "help": "Only before this position."},
+}
+
+
+def filters(*names: str) -> Callable[[Function], Function]:
+    """These of the log's filters, or all."""
+
+    def add(command: Function) -> Function:
+        for name in reversed(names or list(_FILTERS)):
+            command = click.option(f"--{name}", **_FILTERS[name])(command)
+        return command
+
+    return add
 
 
 def limit(default: int | None) -> Callable[[Function], Function]:
@@ -23,6 +48,8 @@ def limit(default: int | None) -> Callable[[Function], Function]:
 
 
 def _remember_home(ctx: click.Context, _: click.Parameter, value: str | None) -> None:
+    if value == "":
+        raise click.BadParameter("it is empty.")  # an unset shell variable must not stand for the default home
     if value is not None:
         ctx.meta["home"] = value
 
@@ -74,6 +101,15 @@ class Group(Command, click.Group):
         return next(one for one in vars(module).values() if isinstance(one, click.Command) and one.name == name)
 
 
+def stands_alone(ctx: click.Context) -> bool:
+    """Whether a group was called with no command. Its own options mean nothing to one, so they are refused there."""
+    typed = click.core.ParameterSource.COMMANDLINE
+    for option in ctx.command.params if ctx.invoked_subcommand else ():
+        if option.expose_value and ctx.get_parameter_source(option.name or "") is typed:
+            raise click.UsageError(f"{option.opts[0]} does not go before `{ctx.invoked_subcommand}`.")
+    return ctx.invoked_subcommand is None
+
+
 def job(required: bool = True) -> Callable[[Function], Function]:
     return click.argument("job", required=required, shell_complete=_complete_job)
 
@@ -81,6 +117,8 @@ def job(required: bool = True) -> Callable[[Function], Function]:
 def _complete_job(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
     from hermes_es.api import connect
 
+    if not find_home(ctx.meta.get("home")).exists():
+        return []
     with connect(ctx.meta.get("home")) as es:
         return sorted({name for job in es.jobs.list() for name in (job.id, job.name) if name.startswith(typed)})
 
@@ -90,12 +128,14 @@ def given_home() -> str | None:
     return home
 
 
-def connect(actor: str = "cli") -> "Connection":
-    """The home's store, closed when the command ends."""
+def connect(actor: str = "cli", *, create: bool = False) -> "Connection":
+    """The home's store, closed when the command ends. Without `create`, a --home that is not there is refused."""
     from hermes_es.api import Connection
     from hermes_es.api.wiring import open_home
     from hermes_es.cli.render import progress_bar
 
+    if not (create or given_home() is None or (home := find_home(given_home())).exists()):
+        raise NotFound(f"there is no home at {home}; check --home, or make one there with `cron create` or `serve`")
     with progress_bar("Rebuilding the views") as progress:
         wiring = open_home(given_home(), progress)
     return click.get_current_context().with_resource(Connection(wiring, actor))

@@ -19,7 +19,7 @@ _STATES = ["pending", "sending", "held", "delivered", "failed", "expired"]
 @click.pass_context
 def outbox_command(ctx: click.Context, status: str | None, limit: int, at: str | None, as_json: bool) -> None:
     """List results, alerts and replies that were to be sent, newest first."""
-    if ctx.invoked_subcommand:
+    if not options.stands_alone(ctx):
         return
     es = connect()
     found, tz = es.deliveries.list(status=status, limit=limit, at=at), es.wiring.settings.tz
@@ -27,7 +27,8 @@ def outbox_command(ctx: click.Context, status: str | None, limit: int, at: str |
         print_json(found)
         return
     rows = [(d.id[:8], local_time(d.queued_at, tz), d.kind, d.target, d.status, d.attempts, _detail(d)) for d in found]
-    table(("DELIVERY", f"QUEUED ({tz})", "KIND", "TO", "STATUS", "TRIES", "DETAIL"), rows, "The outbox is empty.")
+    empty = f"No delivery is {status}." if status else "The outbox is empty."
+    table(("DELIVERY", f"QUEUED ({tz})", "KIND", "TO", "STATUS", "TRIES", "DETAIL"), rows, empty)
 
 
 @outbox_command.command()

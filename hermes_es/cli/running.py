@@ -55,7 +55,7 @@ def run(job: str, wait: bool, as_json: bool) -> None:
 @options.as_json
 def tick(as_json: bool) -> None:
     """Sweep, fire what is due, and wait for it. How the runs end does not change the exit code."""
-    es = connect()
+    es = connect(create=True)
     _print_runs(es, work_here("tick", es), as_json, "Nothing was due.")
 
 
@@ -99,7 +99,7 @@ def exec_command(job: str, command: tuple[str, ...]) -> None:
 
     The job is made if need be. Input, output and the exit code are passed on.
     """
-    es = connect()
+    es = connect(create=True)
     ended = es.runs.get(work_here("run_command", es, job, command, shlex.join(command)))
     if ended.exit_code is None:
         sys.exit(f"Error: run {ended.id} {ended.status}: {ended.error}")

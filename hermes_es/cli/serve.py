@@ -20,7 +20,7 @@ def log_to_stderr() -> None:
 @click.command("serve", cls=Command)
 @click.option("--jobs", "jobs_file", type=click.Path(dir_okay=False, readable=False), help="Load this jobs.json first.")
 @click.option("--port", type=click.IntRange(0, 65535), help="0 takes any free one. [default: http.port, 8643]")
-@click.option("--exit-when-idle", is_flag=True, help="Stop when there is nothing to do; see docs/chronos.md.")
+@click.option("--exit-when-idle", is_flag=True, help="Stop when there is nothing to do, for Chronos to start it again.")
 def serve_command(jobs_file: str | None, port: int | None, exit_when_idle: bool) -> None:
     """Run the scheduler, the gateway, the HTTP API and the console.
 
@@ -29,7 +29,7 @@ def serve_command(jobs_file: str | None, port: int | None, exit_when_idle: bool)
     from hermes_es.http.server import serve
 
     log_to_stderr()
-    es = connect("serve")
+    es = connect("serve", create=True)
     if jobs_file:
         try:
             load_file(es, jobs_file)

@@ -11,6 +11,7 @@ from hermes_es.cli import options
 from hermes_es.cli.options import Command, connect
 from hermes_es.cli.render import answer, progress_bar, say
 from hermes_es.domain.errors import Refused
+from hermes_es.history.lines import counted
 
 
 @click.command("simulate", cls=Command)
@@ -40,7 +41,7 @@ def simulate_command(first: int, count: int, show: bool, as_json: bool) -> None:
     seconds = time.monotonic() - began
     report = {"ok": not result.violations, "seed": first, "seeds": done, "seconds": round(seconds, 2)}
     if result.shrunk is None:
-        summary = f"{done} seed{'s' * (done != 1)} from {first}: no violation ({done / seconds:.1f} a second)."
+        summary = f"{counted(done, 'seed')} from {first}: no violation ({done / seconds:.1f} a second)."
         answer({**report, "digest": digest.hexdigest()}, as_json, f"{summary}\nDigest: {digest.hexdigest()}")
         return
     repeat, scenario = f"hermes-es simulate --seed {result.seed} --seeds 1", result.shrunk.source()

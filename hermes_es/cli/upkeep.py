@@ -1,16 +1,47 @@
-"""`forget`, `backup` and `restore`."""
+"""The commands that check the store and keep it."""
 
 import sys
 
 import click
 
-from hermes_es.api.upkeep import restore
+from hermes_es.api.upkeep import restore, verify_home
 from hermes_es.cli import options
 from hermes_es.cli.options import Command, connect, given_home
-from hermes_es.cli.render import answer, plain, progress_bar
+from hermes_es.cli.render import answer, plain, print_json, progress_bar, say
 from hermes_es.domain.errors import Refused
 from hermes_es.history.erasure import Erasure
 from hermes_es.history.lines import counted
+
+
+@click.command("verify", cls=Command)
+@click.option("--head", metavar="POSITION:HASH", help="A head noted earlier, which the log must still pass through.")
+@options.as_json
+def verify_command(head: str | None, as_json: bool) -> None:
+    """Check the hash chain, the stored text, the transition tables and the views. Exits 1 on a finding."""
+    with progress_bar("Verifying") as progress:
+        found = verify_home(given_home(), head, progress)
+    if as_json:
+        print_json(found)
+    elif found.ok:
+        erased = f" The text of {found.erased} of them was erased on request." if found.erased else ""
+        views = "" if found.views_checked else " The views were not checked: the next command rebuilds them."
+        say(f"OK: {counted(found.position, 'event')} verified.{erased}{views}\nHead: {found.head}")
+    else:
+        bad = found.first_bad_position
+        say("FAILED." + ("" if bad is None else f" The first bad position is {bad}."))
+        for finding in found.findings:
+            say(f"{finding.position or '-':>7}  {finding.check}: {finding.problem}")
+    sys.exit(0 if found.ok else 1)
+
+
+@click.command("rebuild", cls=Command)
+@options.as_json
+def rebuild_command(as_json: bool) -> None:
+    """Rebuild every view from the log. A running `serve` goes on working, and nothing is sent again."""
+    es = connect()
+    with progress_bar("Rebuilding the views") as progress:
+        position = es.events.rebuild(progress)
+    answer({"position": position}, as_json, f"Rebuilt the views from {counted(position, 'event')}.")
 
 
 @click.command("forget", cls=Command)

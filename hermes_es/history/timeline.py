@@ -28,6 +28,8 @@ from projections.view import R, View
 CELLS = 120
 MOST_BARS = 200
 """In one lane."""
+_DENSE = 10
+"""A lane with work at one position in so many is quicker to count by scanning its table than by its index."""
 _SILENT_STAMPS = 3
 """Work is shown as silent once it has missed this many stamps."""
 
@@ -182,12 +184,16 @@ class _Window:
         db, over = self.db, f"{work.ended} <= {self.db.position}"
         status, end = f"CASE WHEN {over} THEN status ELSE 'running' END", f"CASE WHEN {over} THEN {work.end} END"
         seen = f"{work.start} <= {self.end} AND coalesce({end}, {db.now}) >= {self.start}"
-        own = f"{work.owner} = ? AND opened > {self.before.position} AND opened <= {self._last(work, owner)}"
+        after, until = self.before.position, self._last(work, owner)
+        within = f"opened > {after} AND opened <= {until}"
+        own = f"{work.owner} = ? AND {within}"
         columns = f"id, {status}, CASE WHEN {over} THEN {work.reason} END, {work.start}, {end}, opened, version"
         select = f"SELECT {columns}, {work.progress} FROM {work.table} WHERE {seen} AND"
         rows = db.sql.run(f"{select} {own} ORDER BY opened LIMIT {MOST_BARS + 1}", (owner,))
         cells: Rows = []
         if len(rows) > MOST_BARS:
+            if db.sql.run(f"SELECT count(*) FROM {work.table} WHERE {own}", (owner,))[0][0] * _DENSE > until - after:
+                own = f"CAST({work.owner} AS TEXT) = ? AND {within}"
             counts = f"SELECT {self._cell(work.start)}, {status}, count(*), max(coalesce({end}, {db.now}))"
             rows, cells = [], db.sql.run(f"{counts} FROM {work.table} WHERE {own} AND {seen} GROUP BY 1, 2", (owner,))
         if carried:

@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 
-from tests.support.programs import HERMES_ES, configure, shell_agent
+from tests.support.past import finished
+from tests.support.programs import HERMES_ES, Cli, configure, shell_agent
 
 
 def findings(cli, **options):
@@ -82,3 +83,37 @@ def test_the_quick_listing_is_the_full_one_and_loads_no_models(home, cli, es, cl
         change()
     configure(home, "scheduler.overdue_seconds = 1e9")
     assert "OVERDUE" not in cli("cron", "list").stdout
+
+
+@pytest.mark.parametrize("command", ["cron list", "log", "session list", "doctor", "backup b.db", "cron pause x"])
+def test_a_mistyped_home_is_named_and_not_made(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    done = Cli(tmp_path / "typo")(*command.split(), code=1)
+    assert f"there is no home at {tmp_path / 'typo'}" in done.stdout + done.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_default_home_is_made_and_so_is_one_that_is_given_work(tmp_path):
+    env = {**os.environ, "HERMES_ES_HOME": str(tmp_path / "default")}
+    assert subprocess.run([*HERMES_ES, "cron", "list", "--json"], env=env, capture_output=True).stdout == b"[]\n"
+    assert "--home" in Cli("")("cron", "list", code=2, env=env).stderr
+    Cli(tmp_path / "new")("cron", "create", "manual")
+    assert len(Cli(tmp_path / "new").json("cron", "list")) == 1
+
+
+def test_an_option_before_a_subcommand_is_not_ignored(cli):
+    assert "--status" in cli("outbox", "--status", "failed", "drop", "--all", code=2).stderr
+    assert "--json" in cli("cron", "--json", "runs", code=2).stderr
+
+
+def test_an_empty_answer_says_what_was_looked_for(cli, es):
+    es.jobs.add("digest", schedule="manual")
+    assert "job digest has not run yet" in cli("cron", "output", "digest", code=1).stderr
+    finished(es, "digest")
+    assert cli("cron", "runs", "--status", "failed").stdout == "No run is failed.\n"
+    assert cli("outbox", "--status", "failed").stdout == "No delivery is failed.\n"
+
+
+def test_stepping_past_the_end_of_the_log_stops_there(cli, es):
+    es.jobs.add("digest", schedule="manual")
+    assert [step["event"]["position"] for step in cli.json("diff", 0, 99, "--step")] == [1]

@@ -150,3 +150,8 @@ def test_an_overlap_names_the_run_that_was_still_going_and_not_a_later_one(es, c
     assert es.runs.claim_due() == []
     es.runs.complete(long.id)
     assert f"still going (run {long.id[:8]}" in es.history.why("hourly", slot="02:00").answer
+
+
+def test_a_job_is_also_known_by_the_stream_that_an_export_names(es):
+    es.jobs.add("digest", schedule="manual")
+    assert es.history.why(es.history.stats()[0].stream).answer == es.history.why("digest").answer

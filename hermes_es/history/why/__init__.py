@@ -23,6 +23,7 @@ from projections.ledger import RUNS
 from projections.outbox import DELIVERIES
 from projections.queue import MESSAGES, TURNS
 from projections.recovery import NODES
+from projections.schedule import JOBS
 from projections.view import View, find_by_prefix
 
 
@@ -88,6 +89,7 @@ def _identify(db: Reader, ref: str) -> tuple[str, str, Case]:
         ("turn", TURNS, lambda db, turn: of_message(db, db.need(MESSAGES, turn.messages[-1]))),
         ("delivery", DELIVERIES, lambda db, row: of_stream(db, DELIVERIES, row)),
         ("node", NODES, lambda db, row: of_stream(db, NODES, row)),
+        ("job", JOBS, of_job),  # by its stream, which is all that an export without text has
     ]
     for kind, view, explain in kinds:
         with suppress(NotFound):
