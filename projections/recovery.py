@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from hermes_es.domain.delivery import Delivery
 from hermes_es.domain.node import NODE, Node, NodeStarted
-from hermes_es.domain.session import Session
+from hermes_es.domain.session import Session, SessionMirrored, SessionResumePending, SessionSuspended
 from projections.outbox import DELIVERIES
 from projections.sessions import MARKED, SESSIONS, WORKING
 from projections.view import Source, matching, states
 
 _LIVE = "ended_at IS NULL"
+_MARKS = (SessionResumePending, SessionSuspended, SessionMirrored)
 NODES = states(
     "nodes", NODE, opens=(NodeStarted,), indexes={"live": f"(opened) WHERE {_LIVE}", "role": "(role, opened)"}
 )
@@ -26,7 +27,14 @@ def nodes(db: Source, role: str | None = None, before: int | None = None, limit:
 
 
 def marked(db: Source, after: int | None = None, limit: int | None = None) -> Sequence[Session]:
+    db = db.among("opened > ?", (after or 0,), _MARKS)
     return db.select(SESSIONS, f"{MARKED} AND opened > ?", (after or 0,), limit=limit)
+
+
+def suspended(db: Source) -> Sequence[Session]:
+    """Newest first."""
+    db = db.among("TRUE", (), (SessionSuspended,))
+    return db.select(SESSIONS, f"{MARKED} AND status = 'suspended'", order="opened DESC")
 
 
 def active_on(db: Source, node: str, since: int) -> Sequence[Session]:

@@ -7,7 +7,7 @@ from hermes_es.domain.control import CONTROL, CONTROL_ID
 from hermes_es.domain.errors import Invalid, NotFound
 from hermes_es.domain.job import JOB, Job, JobSkipped
 from hermes_es.domain.machine import Record
-from projections.view import Source, View, matching, own_position, states
+from projections.view import Source, View, matching, named, own_position, states
 
 _TIMED = "status = 'scheduled' AND next_at IS NOT NULL"
 _OWING = "status = 'scheduled' AND owed_at IS NOT NULL"
@@ -50,7 +50,7 @@ SKIPS = View("skips", Skip, (JobSkipped,), _skip, own_position, opens=(JobSkippe
 
 def by_id(db: Source, ref: str) -> Job | None:
     """The newest, because the id of a job that was forgotten can be taken again."""
-    found = db.select(JOBS, "ref = ?", (ref,)) if "\0" not in ref else []
+    found = named(db, JOBS, "ref", ref)
     return found[-1] if found else None
 
 
@@ -59,10 +59,10 @@ def find(db: Source, ref: str, *, removed: bool = False) -> Job:
     job = by_id(db, ref)
     if job and job.status not in ("removed", "forgotten"):
         return job
-    named = db.select(JOBS, "folded_name = ?", (ref.casefold(),)) if ref and "\0" not in ref else []
-    found = [job for job in named if job.status != "removed"] or (removed and ([job] if job else named[-1:]))
+    called = db.select(JOBS, "folded_name = ?", (ref.casefold(),)) if ref and "\0" not in ref else []
+    found = [job for job in called if job.status != "removed"] or (removed and ([job] if job else called[-1:]))
     if not found:
-        raise NotFound(f"job {ref!r} was removed" if job or named else f"there is no job {ref!r}")
+        raise NotFound(f"job {ref!r} was removed" if job or called else f"there is no job {ref!r}")
     found = [job for job in found if job.status != "completed"] or found[-1:]
     if len(found) > 1:
         raise Invalid(f"{len(found)} jobs are named {ref!r}; use an id: {', '.join(job.ref for job in found[:10])}")
@@ -71,7 +71,8 @@ def find(db: Source, ref: str, *, removed: bool = False) -> Job:
 
 def jobs(db: Source, *, removed: bool = False, after: int | None = None, limit: int | None = None) -> Sequence[Job]:
     """Oldest first."""
-    return db.select(JOBS, "opened > ?" if removed else f"opened > ? AND {_PRESENT}", (after or 0,), limit=limit)
+    where = "opened > ?" if removed else f"opened > ? AND {_PRESENT}"
+    return db.among("opened > ?", (after or 0,)).select(JOBS, where, (after or 0,), limit=limit)
 
 
 def job_count(db: Source) -> int:

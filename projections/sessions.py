@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 from hermes_es.domain.errors import NotFound
 from hermes_es.domain.machine import Record
 from hermes_es.domain.session import SESSION, Session, SessionOpened, SessionReset, SessionStarted
-from projections.view import Source, View, matching, own_position, states
+from projections.view import Source, View, matching, named, own_position, states
 
 READY = "(process IS NULL AND (status = 'interrupted' OR (status = 'idle' AND queue <> '[]')))"
 WORKING = "(status = 'busy' OR process IS NOT NULL OR holds <> '[]')"
@@ -24,7 +24,6 @@ SESSIONS = states(
         "marked": f"(opened) WHERE {MARKED}",
     },
     lasting=True,
-    named_by="key",
 )
 
 
@@ -60,7 +59,7 @@ SESSION_IDS = View(
 
 
 def by_key(db: Source, key: str) -> Session | None:
-    return next(iter(db.select(SESSIONS, "key = ?", (key,))), None)
+    return next(iter(named(db, SESSIONS, "key", key)), None)
 
 
 def by_identity(db: Source, chat: str, identity: str) -> Session | None:
@@ -88,8 +87,9 @@ def find(db: Source, ref: str) -> Session:
 
 def sessions(db: Source, before: int | None = None, limit: int | None = None) -> Sequence[Session]:
     """Newest first."""
-    where, params = matching({"status <> ?": "forgotten", "opened < ?": before})
-    return db.select(SESSIONS, f"{where} AND session_id IS NOT NULL", params, "opened DESC", limit)
+    page = matching({"opened < ?": db.position + 1 if before is None else before})
+    in_use = f"{page[0]} AND status <> 'forgotten' AND session_id IS NOT NULL"
+    return db.among(*page).select(SESSIONS, in_use, page[1], "opened DESC", limit)
 
 
 def boundaries(db: Source, session: str, limit: int | None = None) -> Sequence[Boundary]:

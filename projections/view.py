@@ -29,8 +29,6 @@ class View(Generic[R]):
     lasting: bool = False
     """Most rows keep changing for ever, so finding those open at a past position needs no index."""
     machine: Machine[Any] | None = None
-    named_by: str | None = None
-    """A column that is set when the row opens. Looking a row up by it in the past refolds that row alone."""
 
 
 def states(name: str, machine: Machine[S], **options: Any) -> View[S]:
@@ -63,6 +61,12 @@ class Source(Protocol):
         limit: int | None = None,
     ) -> Sequence[R]: ...
 
+    def among(self, where: str, params: Sequence[object] = (), events: Collection[type[Event]] = ()) -> "Source":
+        """A promise about the next query, which spares the past from refolding other rows.
+
+        Each row that it finds meets `where` in the present too, and has had one of `events`, none of them routine.
+        """
+
     def column(self, view: View[Any], name: str, where: str = "", params: Sequence[object] = ()) -> Sequence[Any]: ...
 
     def count(self, view: View[Any], where: str = "", params: Sequence[object] = ()) -> int: ...
@@ -72,6 +76,13 @@ def matching(conditions: Mapping[str, object]) -> tuple[str, list[object]]:
     """A `where` and its parameters, from those conditions whose value is not None."""
     given = {condition: value for condition, value in conditions.items() if value is not None}
     return " AND ".join(given), list(given.values())
+
+
+def named(db: Source, view: View[R], column: str, value: str) -> Sequence[R]:
+    """Rows by a column that never changes, except that it holds the row's id where its text has been erased."""
+    if "\0" in value:
+        return []
+    return db.among(f"({column} = ? OR id = ?)", (value, value)).select(view, f"{column} = ?", (value,))
 
 
 def find_by_prefix(db: Source, view: View[R], ref: str, what: str) -> R:

@@ -11,7 +11,7 @@ from hermes_es.store.database import Rows, Sql
 from projections import VERSION, VIEWS
 from projections.view import R, View
 
-SNAPSHOT_EVERY = 10
+SNAPSHOT_EVERY = 5
 """A machine's state is also kept at every so many events, so that a past state is never far from one."""
 LONG_SPAN = 1000
 """Rows that changed more than this many positions after they opened are indexed, for reading the past."""
@@ -49,6 +49,8 @@ class Layout(Generic[R]):
         return [self.view.name, self.snapshots] if self.view.machine else [self.view.name]
 
     def encode(self, rows: Sequence[Any]) -> Rows:
+        if not rows:
+            return []
         encoded = list(map(list, rows))
         for index, dump, _ in self._codecs:
             for values in encoded:

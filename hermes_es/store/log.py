@@ -1,6 +1,7 @@
 """Reading events."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, TypeVar
 
 from hermes_es.domain.machine import Record
@@ -38,6 +39,14 @@ def at_positions(sql: Sql, positions: Iterable[int], text: Collection[str] = WIT
         for marks, chunk in _chunks(sorted(set(positions)))
         for record in where(sql, f"{{position}} IN ({marks})", chunk, text)
     }
+
+
+def in_streams(sql: Sql, spans: Sequence[tuple[str, int, int]], until: int) -> list[Record]:
+    """What the views need of the events up to `until`, in each (stream, first version, last version)."""
+    asked = f"(VALUES {', '.join(['(?, ?, ?)'] * len(spans))}) AS asked"
+    within = f"originator_id = column1 AND originator_version BETWEEN column2 AND column3 AND {sql.position} + 0 <= ?"
+    condition = f"{{position}} IN (SELECT {sql.position} FROM {asked} CROSS JOIN events WHERE {within}) ORDER BY 1"
+    return where(sql, condition, [*chain.from_iterable(spans), until], FOLDED_TEXT)
 
 
 def pages(

@@ -1,7 +1,9 @@
 """Reading the views and the log at one position."""
 
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from copy import copy
 from datetime import datetime
 from typing import Any, TypeVar
 
@@ -12,11 +14,15 @@ from hermes_es.settings import Settings
 from hermes_es.store import log, refold
 from hermes_es.store.database import Rows, Sql
 from hermes_es.store.layout import LAYOUTS
+from hermes_es.store.schema import NOTABLE
 from projections.view import R, View
 
 Point = int | str | datetime | None
 """A position, a time as a person types it or as a datetime, or None for the present."""
 E = TypeVar("E", bound=Event)
+_Scope = tuple[str, tuple[object, ...]]
+_EVERY_ROW: _Scope = ("TRUE", ())
+_ALONG = {"opened": "<=", "opened DESC": ">="}
 
 
 class Reader:
@@ -49,11 +55,13 @@ class Reader:
         order: str = "opened",
         limit: int | None = None,
     ) -> Sequence[R]:
-        layout = LAYOUTS[view]
         if limit is not None and limit < 0:
             raise Invalid("a limit cannot be negative")
         tail = f" ORDER BY {order}" + ("" if limit is None else f" LIMIT {min(int(limit), 2**62)}")
-        return layout.decode(self._query(view, layout.listed, where or "TRUE", params, tail))
+        return self._decode(view, self._query(view, LAYOUTS[view].listed, where or "TRUE", params, tail))
+
+    def among(self, where: str, params: Sequence[object] = (), events: Collection[type[Event]] = ()) -> "Reader":
+        return self
 
     def column(self, view: View[Any], name: str, where: str = "", params: Sequence[object] = ()) -> Sequence[Any]:
         """One scalar column of the matching rows, oldest first."""
@@ -105,28 +113,45 @@ class Reader:
             time = self.record(position, log.NO_TEXT).at if position else 0
         return Past(self.sql, self.settings, position, Moment(min(time, self.now), "past", 0))
 
+    def _decode(self, view: View[R], rows: Rows) -> list[R]:
+        return LAYOUTS[view].decode(rows)
+
     def _query(self, view: View[Any], columns: str, where: str, params: Sequence[object], tail: str) -> Rows:
         return self.sql.run(f"SELECT {columns} FROM {view.name} WHERE {where}{tail}", params)
 
 
 class Past(Reader):
-    """The same queries at an earlier position. Rows that have changed since then are refolded; the rest stand."""
+    """The same queries at an earlier position. Rows that have changed since then are refolded; the rest stand.
+
+    Refolded rows go into a temporary table, so that the database answers each query over both kinds.
+    """
 
     is_past = True
 
     def __init__(self, sql: Sql, settings: Settings, position: int, moment: Moment) -> None:
         super().__init__(sql, settings, position, moment)
-        self._refolded: set[View[Any]] = set()
-        self._rows: dict[tuple[View[Any], str], Any] = {}
+        self._refolded: defaultdict[View[Any], dict[str, Any]] = defaultdict(dict)
+        self._in_table: defaultdict[View[Any], set[str]] = defaultdict(set)
+        self._covered: set[tuple[View[Any], _Scope]] = set()
+        self._scope = _EVERY_ROW
 
     def get(self, view: View[R], id: str) -> R | None:
-        if (view, id) not in self._rows:
-            row = super().get(view, id)
-            if row is not None and row.changed > self.position:
-                row = refold.row_at(self.sql, view, id, row.opened, row.version, self.position)
-            self._rows[view, id] = row
-        found: R | None = self._rows[view, id]
-        return found
+        refolded: dict[str, R] = self._refolded[view]
+        row = refolded.get(id) or super().get(view, id)
+        if row is None or row.opened > self.position:
+            return None
+        if row.changed > self.position:
+            refolded |= refold.rows_at(self.sql, view, [(id, row.opened, row.version)], self.position)
+        return refolded.get(id, row)
+
+    def among(self, where: str, params: Sequence[object] = (), events: Collection[type[Event]] = ()) -> "Past":
+        if events:
+            topics = ", ".join(f"'{kind.topic}'" for kind in events)
+            had = f"{NOTABLE} AND topic IN ({topics}) AND {self.sql.position} <= {self.position}"
+            where += f" AND id IN (SELECT originator_id FROM events WHERE {had})"
+        narrowed = copy(self)
+        narrowed._scope = (f"{self._scope[0]} AND {where}", (*self._scope[1], *params))
+        return narrowed
 
     def select(
         self,
@@ -136,24 +161,41 @@ class Past(Reader):
         order: str = "opened",
         limit: int | None = None,
     ) -> Sequence[R]:
-        if where != f"{view.named_by} = ?" or order != "opened":
-            return super().select(view, where, params, order, limit)
-        named = f"SELECT id FROM {view.name} WHERE {where} AND opened <= {self.position} ORDER BY opened"
-        return [self.need(view, id) for (id,) in self.sql.run(named, params)][:limit]
+        """For a page, it looks ever further along the view, and refolds no more than it takes to fill that."""
+        reach = limit if limit and view.lasting and order in _ALONG else 0
+        scope, scope_params = self._scope
+        along = f"SELECT opened FROM {view.name} WHERE {scope} AND opened <= {self.position} ORDER BY {order}"
+        while 0 < reach < 2**60 and (edge := self.sql.run(f"{along} LIMIT 1 OFFSET {reach - 1}", scope_params)):
+            near = f"opened {_ALONG[order]} {edge[0][0]}"
+            rows = Reader.select(self.among(near), view, f"{where or 'TRUE'} AND {near}", params, order, limit)
+            if len(rows) == limit:
+                return rows
+            reach *= 4
+        return super().select(view, where, params, order, limit)
+
+    def _decode(self, view: View[R], rows: Rows) -> list[R]:
+        refolded = self._refolded[view]
+        standing = iter(LAYOUTS[view].decode([row for row in rows if row[0] not in refolded]))
+        return [refolded.get(row[0]) or next(standing) for row in rows]
 
     def _query(self, view: View[Any], columns: str, where: str, params: Sequence[object], tail: str) -> Rows:
-        table, layout, position = f"{view.name}_at_{self.position}", LAYOUTS[view], self.position
-        if view not in self._refolded:
-            rows = refold.open_rows(self.sql, view, position)
-            self._rows.update({(view, row.id): row for row in rows})
-            self.sql.run(f"CREATE TEMP TABLE IF NOT EXISTS {table} ({layout.definition}, PRIMARY KEY (opened))")
-            self.sql.run(f"DELETE FROM {table}")
-            self.sql.put(table, layout.columns, layout.encode(rows))
-            for name, index in view.indexes.items() if len(rows) > 100 else ():
-                self.sql.run(f"CREATE INDEX IF NOT EXISTS {table}_{name} ON {table} {index}")
-            self._refolded.add(view)
-        return self.sql.run(
-            f"SELECT {columns} FROM {view.name} WHERE {where} AND opened <= {position} AND changed <= {position} "
-            f"UNION ALL SELECT {columns} FROM {table} WHERE {where}{tail}",
-            (*params, *params),
-        )
+        table, position = f"{view.name}_at_{self.position}", self.position
+        if self._covered.isdisjoint({(view, self._scope), (view, _EVERY_ROW)}):
+            self._fill(view, table)
+            self._covered.add((view, self._scope))
+        select = f"SELECT {columns} FROM {view.name} WHERE {where} AND opened <= {position} AND changed <= {position}"
+        if not self._in_table[view]:
+            return self.sql.run(select + tail, params)
+        return self.sql.run(f"{select} UNION ALL SELECT {columns} FROM {table} WHERE {where}{tail}", (*params, *params))
+
+    def _fill(self, view: View[Any], table: str) -> None:
+        layout, refolded, in_table = LAYOUTS[view], self._refolded[view], self._in_table[view]
+        stale = [row for row in refold.stale(self.sql, view, self.position, *self._scope) if row[0] not in in_table]
+        if not stale:
+            return
+        refolded |= refold.rows_at(self.sql, view, [row for row in stale if row[0] not in refolded], self.position)
+        self.sql.run(f"CREATE TEMP TABLE IF NOT EXISTS {table} ({layout.definition}, PRIMARY KEY (opened))")
+        self.sql.put(table, layout.columns, layout.encode([refolded[id] for id, _, _ in stale]), layout.changing)
+        for name, index in view.indexes.items() if len(stale) > 100 and not view.lasting else ():
+            self.sql.run(f"CREATE INDEX IF NOT EXISTS {table}_{name} ON {table} {index}")
+        in_table.update(id for id, _, _ in stale)

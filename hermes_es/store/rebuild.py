@@ -5,55 +5,87 @@ far it has got is stored with each batch, so a rebuild that is killed goes on la
 """
 
 import gc
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
 
 from hermes_es.store import log
 from hermes_es.store.database import Database, Sql
 from hermes_es.store.layout import LAYOUTS, SIGNATURE, TABLES
 from hermes_es.store.schema import get_meta, put_meta
-from hermes_es.store.tables import Tables
+from hermes_es.store.tables import Put, Tables
 
 Progress = Callable[[int, int], None]
 """Told how much is done, and of how much."""
 Writing = Callable[[], AbstractContextManager[Sql]]
 BATCH = 50_000
+_SNAPSHOT_EVENTS = 2000
+"""Reading is done in short snapshots, for SQLite cannot reuse its write-ahead log while an old one is open."""
 _SHADOW = "_shadow"
 
 
 def rebuild(database: Database, writing: Writing, progress: Progress | None = None) -> int:
     """Returns the position that the views have reached."""
-    with writing() as sql:
-        generation, done = _resume(sql)
-    suffix = f"{_SHADOW}{generation}"
-    tables = Tables(suffix)
+    generation = None
     while True:
-        with database.read() as sql:
-            head = log.head(sql)[0]
-            until = min(done + BATCH, head)
-            if _mark(sql) == (generation, done):
-                _fold(sql, tables, done, until)
         with writing() as sql:
-            if _mark(sql) != (generation, done):  # another process got further, or an erasure began it anew
-                if _mark(sql) is None and get_meta(sql, "generation") == str(generation):
-                    return log.head(sql)[0]
-                generation, done = _resume(sql)
-                suffix = f"{_SHADOW}{generation}"
-                tables = Tables(suffix)
-                continue
-            last = until == head
-            if last:
-                head = log.head(sql)[0]
-                _fold(sql, tables, until, head)
-            tables.write_all(sql)
-            done = head if last else until
-            put_meta(sql, "rebuild", None if last else f"{SIGNATURE} {generation} {done}")
-            if last:
-                _swap(sql, suffix, generation)
+            if _mark(sql) is None and generation and get_meta(sql, "generation") == str(generation):
+                return log.head(sql)[0]  # another process has finished it
+            generation, done = _resume(sql)
+        tables = Tables(f"{_SHADOW}{generation}")
+        folded = _approach(database, writing, tables, (generation, done), progress)
+        with writing() as sql:
+            if folded is None or _mark(sql) != (generation, folded[0]):
+                continue  # another process got further, or an erasure began it anew
+            head = log.head(sql)[0]
+            _fold(sql, tables, folded[1], head)
+            for put in tables.all_changes():
+                sql.put(*put)
+            _swap(sql, generation)
         if progress:
-            progress(done, head)
-        if last:
-            return done
+            progress(head, head)
+        return head
+
+
+def _approach(
+    database: Database, writing: Writing, tables: Tables, mark: tuple[int, int], progress: Progress | None
+) -> tuple[int, int] | None:
+    """Fold up to the head, and store all but the last batch. Returns how far it is stored and how far folded.
+
+    A second thread stores each batch while the next is folded, as the database does its part outside the GIL.
+    """
+    generation, stored = mark
+    folded = stored
+    storing: Future[bool] | None = None
+    with _uncollected(), ThreadPoolExecutor(1, "hermes-es-rebuild") as thread:
+        while True:
+            with database.read() as sql:
+                head = log.head(sql)[0]
+            until = min(folded + BATCH, head)
+            for start in range(folded, until, _SNAPSHOT_EVENTS):
+                with database.read() as sql:
+                    if _mark(sql) not in ((generation, stored), (generation, folded)):
+                        return None
+                    _fold(sql, tables, start, min(start + _SNAPSHOT_EVENTS, until))
+            puts = tables.all_changes() if until < head else []
+            if storing and not storing.result():
+                return None
+            stored, folded = folded, until
+            if storing and progress:
+                progress(stored, head)
+            if until == head:
+                return stored, folded
+            storing = thread.submit(_store, writing, puts, (generation, stored), folded)
+
+
+def _store(writing: Writing, puts: list[Put], mark: tuple[int, int], until: int) -> bool:
+    with writing() as sql:
+        if _mark(sql) != mark:
+            return False
+        for put in puts:
+            sql.put(*put)
+        put_meta(sql, "rebuild", f"{SIGNATURE} {mark[0]} {until}")
+    return True
 
 
 def abandon(sql: Sql) -> None:
@@ -82,21 +114,28 @@ def _resume(sql: Sql) -> tuple[int, int]:
 
 
 def _fold(sql: Sql, tables: Tables, after: int, until: int) -> None:
+    for page in log.replay(sql, after, until):
+        for record in page:
+            tables.apply(sql, record)
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Rows hold no cycles, and looking for some costs a fifth of the time."""
     collecting = gc.isenabled()
-    gc.disable()  # rows hold no cycles, and looking for some costs a fifth of the time
+    gc.disable()
     try:
-        for page in log.replay(sql, after, until):
-            for record in page:
-                tables.apply(sql, record)
+        yield
     finally:
         if collecting:
             gc.enable()
 
 
-def _swap(sql: Sql, suffix: str, generation: int) -> None:
+def _swap(sql: Sql, generation: int) -> None:
     sql.exclude_readers()
     for table in TABLES:
         sql.run(f"DROP TABLE IF EXISTS {table}")
-        sql.run(f"ALTER TABLE {table}{suffix} RENAME TO {table}")
+        sql.run(f"ALTER TABLE {table}{_SHADOW}{generation} RENAME TO {table}")
+    put_meta(sql, "rebuild", None)
     put_meta(sql, "views", SIGNATURE)
     put_meta(sql, "generation", str(generation))

@@ -16,6 +16,8 @@ from hermes_es.store.database import Rows, Sql
 from hermes_es.store.filelock import WriteLock
 
 TAIL_SECONDS = 0.05
+_ROWS_AT_ONCE = 512
+_BULK_ROWS = 5000
 _SHARED_FILE_SYSTEMS = ("nfs", "cifs", "smb", "9p", "virtiofs", "fuse.sshfs", "fuse.grpcfuse", "afpfs")
 _WRITER_PRAGMAS = (
     "synchronous = FULL",
@@ -62,9 +64,19 @@ class _Sql:
         return self._cursor.execute(statement, params).fetchall()
 
     def put(self, table: str, columns: Sequence[str], rows: Rows, update: Sequence[str] = ()) -> None:
-        if columns[0] == "id":  # SQLite stores NaN as NULL, and the driver binds it seven times quicker than None
-            rows = [[nan if value is None else value for value in row] for row in rows]
-        self._cursor.executemany(_insert(table, columns, update), rows)
+        """Many rows go in one statement, for the driver must win the GIL back after each."""
+        most = min(
+            _ROWS_AT_ONCE, self._cursor.connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // len(columns)
+        )
+        if table == "contents" and any(len(row[-1]) > 65536 for row in rows):
+            most = 1  # a statement keeps a copy of its values for as long as it is cached
+        start = 0
+        while start < len(rows):
+            count = min(1 << (len(rows) - start).bit_length() - 1, most)  # few sizes, so few are compiled
+            # SQLite stores NaN as NULL, and the driver binds it seven times quicker than None.
+            values = [nan if value is None else value for row in rows[start : start + count] for value in row]
+            self._cursor.execute(_insert(table, columns, update, count), values)
+            start += count
 
     def tables(self) -> set[str]:
         return {name for (name,) in self.run("SELECT name FROM sqlite_master WHERE type = 'table'")}
@@ -87,6 +99,7 @@ class SQLite:
         self._datastore.pool = _ReaderPool(db_name=self._read_only, pool_size=8, max_overflow=500, pool_timeout=30)
         self.recorder = _Recorder(self._datastore, "events")
         self._writer: sqlite3.Connection | None = None
+        self._changes = 0
         with self._explained():
             self._lock = WriteLock(path.with_suffix(".lock"), lock_seconds)
             if not path.exists() or not path.stat().st_size:
@@ -103,6 +116,9 @@ class SQLite:
         try:
             with self._lock:
                 writer = self._writer or self._open_writer()
+                if writer.total_changes - self._changes > _BULK_ROWS:  # a reader may have held its checkpoint up
+                    writer.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+                self._changes = writer.total_changes
                 sql = _Sql(writer.execute("BEGIN IMMEDIATE"))
                 try:
                     yield sql
@@ -207,7 +223,8 @@ def _connect(uri: str) -> sqlite3.Connection:
 
 
 @lru_cache(maxsize=256)
-def _insert(table: str, columns: Sequence[str], update: Sequence[str]) -> str:
-    statement = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+def _insert(table: str, columns: Sequence[str], update: Sequence[str], count: int) -> str:
+    values = ", ".join([f"({', '.join('?' * len(columns))})"] * count)
+    statement = f"INSERT OR FAIL INTO {table} ({', '.join(columns)}) VALUES {values}"
     changes = ", ".join(f"{column} = excluded.{column}" for column in update)
     return f"{statement} ON CONFLICT (opened) DO UPDATE SET {changes}" if update else statement

@@ -1,15 +1,18 @@
-"""The writer's working copy of the views: it folds events into rows, and writes the changed ones in bulk."""
+"""The writer's working copy of the views: it folds events into rows, and hands over the changed ones in bulk."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from hermes_es.domain.machine import Event, Record
-from hermes_es.store.database import Sql
+from hermes_es.store.database import Rows, Sql
 from hermes_es.store.layout import LAYOUTS, SNAPSHOT_EVERY
 from projections import VIEWS, VIEWS_OF
 from projections.view import R, View
 
 Undo = list[tuple[View[Any], str, Any]]
 """Rows as they were before a command changed them. None stands for one that was not there."""
+Put = tuple[str, Sequence[str], Rows, Sequence[str]]
+"""The arguments of `Sql.put`."""
 _Route = tuple[View[Any], dict[str, Any], dict[str, Any], bool]
 _MOST_ROWS = 30_000
 _MOST_ANSWERS = 256
@@ -63,26 +66,28 @@ class Tables:
                 del self._changed[view][id]
                 sql.run(f"DELETE FROM {view.name} WHERE id = ?", (id,))  # a query may have had it written
 
-    def write(self, sql: Sql, view: View[Any]) -> None:
-        if changed := self._changed[view]:
-            layout = LAYOUTS[view]
-            sql.put(view.name + self._suffix, layout.columns, layout.encode(list(changed.values())), layout.changing)
-            changed.clear()
+    def changes(self, view: View[Any]) -> Put:
+        """The rows of one view that have changed since it was last asked."""
+        layout, changed = LAYOUTS[view], self._changed[view]
+        rows = layout.encode(list(changed.values()))
+        changed.clear()
+        return view.name + self._suffix, layout.columns, rows, layout.changing
 
-    def write_all(self, sql: Sql) -> None:
-        for view, changed in self._changed.items():
-            if changed:
-                self.write(sql, view)
+    def all_changes(self) -> list[Put]:
+        """All that is yet to be written. Those rows stay cached until the next call, and others may go."""
+        if sum(map(len, self.rows.values())) > _MOST_ROWS:
+            for view, cached in self.rows.items():
+                if len(cached) > _MOST_ROWS // 4:
+                    cached.clear()
+                    cached.update(self._changed[view])
+        if sum(map(len, self.answers.values())) > _MOST_ANSWERS:
+            for answers in self.answers.values():
+                answers.clear()
+        puts = [self.changes(view) for view, changed in self._changed.items() if changed]
         if self._snapshots:
             for view in dict.fromkeys(view for view, _ in self._snapshots):
                 layout = LAYOUTS[view]
                 rows = [row for of, row in self._snapshots if of is view]
-                sql.put(layout.snapshots + self._suffix, layout.columns, layout.encode(rows))
+                puts.append((layout.snapshots + self._suffix, layout.columns, layout.encode(rows), ()))
             self._snapshots.clear()
-        if sum(map(len, self.rows.values())) > _MOST_ROWS:
-            for cached in self.rows.values():
-                if len(cached) > _MOST_ROWS // 4:
-                    cached.clear()
-        if sum(map(len, self.answers.values())) > _MOST_ANSWERS:
-            for answers in self.answers.values():
-                answers.clear()
+        return puts

@@ -140,8 +140,9 @@ class Transaction(Reader):
             self.sql.put("events", columns, self._stored)
         if self._contents:
             self.sql.put("contents", ("position", "salt", "body"), self._contents)
-        self._tables.write_all(self.sql)
+        for put in self._tables.all_changes():
+            self.sql.put(*put)
 
     def _query(self, view: View[Any], columns: str, where: str, params: Sequence[object], tail: str) -> Rows:
-        self._tables.write(self.sql, view)
+        self.sql.put(*self._tables.changes(view))
         return super()._query(view, columns, where, params, tail)

@@ -149,12 +149,12 @@ def resending_without_the_mark(patch):
 
 @planted("rebuilt views equal live views")
 def leaving_a_change_out_of_a_view(patch):
-    def write(original, tables, sql, view):
+    def changes(original, tables, view):
         if view.name == "messages":
             tables._changed[view] = {id: row._replace(turn=None) for id, row in tables._changed[view].items()}
-        original(tables, sql, view)
+        return original(tables, view)
 
-    around(patch, Tables, "write", write)
+    around(patch, Tables, "changes", changes)
 
 
 @pytest.mark.parametrize("plant", PLANTED, ids=lambda plant: plant.__name__)

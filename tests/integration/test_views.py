@@ -12,8 +12,9 @@ from hypothesis import given, settings
 from hermes_es import Invalid, NotFound
 from hermes_es.api import Connection
 from hermes_es.api.wiring import open_home
-from hermes_es.store import rebuild, refold, schema
+from hermes_es.store import rebuild, refold, schema, tables
 from hermes_es.store.layout import TABLES
+from projections import recovery, schedule, sessions
 from tests.support.clock import ManualClock
 from tests.support.histories import all_rows, histories, play
 from tests.support.programs import configure
@@ -45,6 +46,7 @@ def drop_views(es):
 @given(history=histories)
 def test_dropping_all_views_and_rebuilding_gives_the_same_rows(fresh, monkeypatch, history):
     monkeypatch.setattr(rebuild, "BATCH", 17)
+    monkeypatch.setattr(tables, "_MOST_ROWS", 4)  # rows are read back while the batch before is being stored
     with fresh() as (es, clock):
         list(play(es, clock, history))
         live = all_rows(es)
@@ -63,6 +65,46 @@ def test_every_view_at_every_position_is_what_was_live_then(fresh, history):
         es.wiring.store.listeners.clear()
         for position in range(max(live) + 1):
             assert all_rows(es, position) == live[max(known for known in live if known <= position)]
+
+
+@settings(max_examples=4)
+@given(history=histories)
+def test_pages_and_lookups_in_the_past_are_what_they_were_live(fresh, history):
+    def answers(at=None):
+        with es.wiring.store.read() as db:
+            known = list(db.at(at).select(sessions.SESSIONS)), list(db.at(at).select(schedule.JOBS))
+            return [
+                *(sessions.sessions(db.at(at), before, 1) for before in (None, *(row.opened for row in known[0]))),
+                *(schedule.jobs(db.at(at), after=after, limit=1) for after in (0, *(row.opened for row in known[1]))),
+                *(sessions.by_key(db.at(at), row.key) for row in known[0]),
+                *(schedule.by_id(db.at(at), row.ref) for row in known[1]),
+                recovery.marked(db.at(at)),
+                recovery.marked(db.at(at), limit=1),
+                recovery.suspended(db.at(at)),
+            ]
+
+    with fresh() as (es, clock):
+        live = {}
+        es.wiring.store.listeners.append(lambda records: live.update({records[-1].position: answers()}))
+        list(play(es, clock, history))
+        es.wiring.store.listeners.clear()
+        assert {position: answers(position) for position in live} == live
+
+
+def test_a_page_of_the_past_reaches_beyond_rows_that_do_not_belong_and_refolds_no_further(es, monkeypatch):
+    names = [es.jobs.add(f"job{number}", schedule="manual").id for number in range(40)]
+    for name in names[:5]:
+        es.jobs.remove(name)
+    then = es.events.head()
+    for name in names[5:]:
+        es.jobs.pause(name)
+    refolded, rows_at = [], refold.rows_at
+    monkeypatch.setattr(refold, "rows_at", lambda *args: refolded.extend(args[2]) or rows_at(*args))
+    assert [(job.id, job.state) for job in es.jobs.list(limit=2, at=then)] == [
+        (name, "scheduled") for name in names[5:7]
+    ]
+    assert es.jobs.get("job39", at=then).state == "scheduled"
+    assert len(refolded) == 4
 
 
 def test_a_row_that_stayed_open_for_long_is_found_in_the_past(es):
