@@ -10,18 +10,15 @@ from hermes_es.api.jobs import JobReport, job_report
 from hermes_es.api.report import Report, when
 from hermes_es.api.runs import RunReport, run_reports
 from hermes_es.api.sessions import SessionReport, session_report
-from hermes_es.domain.session import SessionSuspended
 from hermes_es.domain.times import DAY, utc
 from hermes_es.history import timeline
 from hermes_es.history.timeline import Timeline
 from hermes_es.store import log
-from hermes_es.store.layout import LAYOUTS, SNAPSHOT_EVERY
 from hermes_es.store.reader import Point, Reader
-from projections import ledger, outbox
+from projections import ledger, outbox, recovery
 from projections.ledger import RUNS
 from projections.outbox import DELIVERIES
 from projections.recovery import NODES
-from projections.sessions import MARKED, SESSIONS
 from projections.view import R, View
 
 SIMULATED_FILE = "SIMULATED"
@@ -110,11 +107,11 @@ class Console(Calls[Mode]):
         unsent, deliveries = _newest(
             db, DELIVERIES, f"opened > {since} AND {stuck}", [row for row in older if row.status != "delivered"]
         )
-        suspended = _suspended(db)
+        suspended = recovery.suspended(db)
         return Trouble(
             unknown=runs("unknown"),
             failed=runs("failed"),
-            suspended=Some[SessionReport](total=len(suspended), rows=_session_reports(db, suspended[:_SHOWN])),
+            suspended=Some[SessionReport](total=len(suspended), rows=list(map(session_report, suspended[:_SHOWN]))),
             undelivered=Some[DeliveryReport](total=unsent, rows=[delivery_report(db, row) for row in deliveries]),
         )
 
@@ -141,28 +138,6 @@ def _newest(db: Reader, view: View[R], where: str, older: Sequence[R]) -> tuple[
     total = db.count(view, where)
     rows = db.select(view, where, order="opened DESC", limit=_SHOWN) if total else []
     return total + len(older), [*rows, *older][:_SHOWN]
-
-
-def _suspended(db: Reader) -> list[str]:
-    """Their ids, newest first. Of sessions that have changed since, it refolds only those that may have been."""
-    at = db.position
-    snapshot = f"FROM {LAYOUTS[SESSIONS].snapshots} WHERE id = sessions.id AND changed <= {at} ORDER BY changed DESC"
-    version = f"coalesce((SELECT version {snapshot} LIMIT 1), 0)"
-    since_snapshot = (
-        f"SELECT 1 FROM events WHERE originator_id = sessions.id AND originator_version > {version} "
-        f"AND originator_version <= {version} + {SNAPSHOT_EVERY} AND topic = '{SessionSuspended.topic}'"
-    )
-    suspects = f"(SELECT status {snapshot} LIMIT 1) = 'suspended' OR EXISTS ({since_snapshot})"
-    select = f"SELECT opened, id FROM sessions WHERE opened <= {at} AND"
-    rows = [*db.sql.run(f"{select} changed <= {at} AND {MARKED} AND status = 'suspended'")]
-    if db.is_past:
-        changed = db.sql.run(f"{select} changed > {at} AND ({suspects})")
-        rows += [row for row in changed if db.need(SESSIONS, row[1]).status == "suspended"]
-    return [id for _, id in sorted(rows, key=lambda row: row[0], reverse=True)]
-
-
-def _session_reports(db: Reader, ids: Sequence[str]) -> list[SessionReport]:
-    return [session_report(db.need(SESSIONS, id)) for id in ids]
 
 
 def _strip(db: Reader, job: str) -> list[RecentRun]:
