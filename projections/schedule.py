@@ -54,6 +54,12 @@ def by_id(db: Source, ref: str) -> Job | None:
     return found[-1] if found else None
 
 
+def by_ids(db: Source, refs: Sequence[str]) -> dict[str, Job]:
+    """As `by_id`, for many at once."""
+    chunks = (refs[start : start + 500] for start in range(0, len(refs), 500))
+    return {job.ref: job for some in chunks for job in db.select(JOBS, f"ref IN ({','.join('?' * len(some))})", some)}
+
+
 def find(db: Source, ref: str, *, removed: bool = False) -> Job:
     """A job by its exact id, else by its name in any case. A removed one is found only if asked for."""
     job = by_id(db, ref)

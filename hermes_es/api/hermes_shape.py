@@ -18,10 +18,6 @@ def is_enabled(job: Job) -> bool:
     return not job.paused and job.status != "completed"
 
 
-def hermes_job(db: Reader, job: Job) -> Json:
-    return hermes_jobs(db, [job])[0]
-
-
 def hermes_jobs(db: Reader, jobs: Sequence[Job]) -> list[Json]:
     finished = ledger.last_finished(db, [job.id for job in jobs])
     return [_shape(db, job, finished.get(job.id)) for job in jobs]

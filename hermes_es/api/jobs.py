@@ -20,6 +20,7 @@ from hermes_es.domain.run import Run
 from hermes_es.domain.schedule import read_schedule
 from hermes_es.domain.times import micros, read_time, utc
 from hermes_es.settings import Settings
+from hermes_es.store.bulk import uncollected
 from hermes_es.store.reader import Point, Reader
 from hermes_es.store.transaction import Transaction
 from projections import ledger
@@ -185,19 +186,21 @@ class Jobs(Calls[Mode]):
         """Apply a `jobs.json`, whole or not at all. Returns how many jobs were created, updated and unchanged."""
         from hermes_es.adapters.jobsfile import read_jobs_file
 
-        entries = read_jobs_file(Path(path), _in_its_zone(Path(path), self._wiring.settings))
-        try:
-            return self._execute(lambda tx: jobs.load(tx, entries))
-        except Invalid as error:
-            raise type(error)(f"{path}: {error}") from None
+        with uncollected():
+            entries = read_jobs_file(Path(path), _in_its_zone(Path(path), self._wiring.settings))
+            by_digest = {entry.digest(): entry for entry in entries}  # here, and not under the write lock
+            try:
+                return self._execute(lambda tx: jobs.load(tx, by_digest))
+            except Invalid as error:
+                raise type(error)(f"{path}: {error}") from None
 
     @query
     def export(self, db: Reader, *, at: Point = None) -> dict[str, Any]:
         """All jobs as a `jobs.json` in Hermes's shape, which `load` takes back."""
-        from hermes_es.api.hermes_shape import hermes_job
+        from hermes_es.api.hermes_shape import hermes_jobs
 
         db = db.at(at)
-        return {"jobs": [hermes_job(db, job) for job in view.jobs(db)], "updated_at": utc(db.now).isoformat()}
+        return {"jobs": hermes_jobs(db, view.jobs(db)), "updated_at": utc(db.now).isoformat()}
 
     @query
     def get(self, db: Reader, job: str, *, at: Point = None) -> JobReport:

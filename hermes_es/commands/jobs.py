@@ -1,6 +1,6 @@
 """Defining jobs, and what an operator does to them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from hermes_es.domain import slots
@@ -8,7 +8,6 @@ from hermes_es.domain.control import CONTROL_ID, SchedulerPaused, SchedulerResum
 from hermes_es.domain.errors import Invalid, Refused, TooLarge, validated
 from hermes_es.domain.job import Job, JobCreated, JobEdited, JobPaused
 from hermes_es.domain.jobspec import Entry, JobSpec
-from hermes_es.domain.machine import derive_id
 from hermes_es.domain.run import slot_run_id
 from hermes_es.domain.schedule import Schedule, cron, read_schedule
 from hermes_es.domain.times import read_duration, zone
@@ -36,22 +35,23 @@ def edit(tx: Transaction, job: Job, changes: Mapping[str, Any]) -> Job:
     return _edit(tx, job, Entry(spec=spec), job.entry, reread="schedule" in changes and job.schedule.kind == "once")
 
 
-def load(tx: Transaction, entries: Sequence[Entry]) -> dict[str, int]:
-    """Apply a jobs file, whole or not at all. An entry that is as it was last time changes nothing."""
+def load(tx: Transaction, entries: Mapping[str, Entry]) -> dict[str, int]:
+    """Apply a jobs file's entries, by their digests, whole or not at all. One that is as last time changes nothing."""
     counts = {"created": 0, "updated": 0, "unchanged": 0}
-    known = {job.ref: job for job in view.jobs(tx, removed=True)}
-    for entry in entries:
+    loaded = set(tx.column(JOBS, "entry"))
+    fresh = {digest: entry for digest, entry in entries.items() if digest not in loaded}
+    known = view.by_ids(tx, [entry.spec.id for entry in fresh.values()])
+    counts["unchanged"] = len(entries) - len(fresh)
+    for digest, entry in fresh.items():
         try:
-            counts[load_entry(tx, known.get(entry.spec.id), entry)] += 1
+            counts[load_entry(tx, known.get(entry.spec.id), entry, digest)] += 1
         except Invalid as error:
             raise type(error)(f"job {entry.spec.id!r}: {error}") from None
     _check_count(tx)
     return counts
 
 
-def load_entry(tx: Transaction, job: Job | None, entry: Entry) -> str:
-    read = entry.schedule.model_dump(exclude={"anchor"} if entry.schedule.every else None) if entry.schedule else None
-    digest = derive_id(entry.spec.model_dump_json(exclude_defaults=True), read, entry.paused)
+def load_entry(tx: Transaction, job: Job | None, entry: Entry, digest: str) -> str:
     if job and job.entry == digest:
         return "unchanged"
     before, fresh = job, job is None or job.status in ("removed", "forgotten")

@@ -156,7 +156,7 @@ def _stream(ref: str) -> str:
 
 def _load(tx: Transaction, job: Job | None, entry: Entry) -> Job:
     job = job or Job(_stream(entry.spec.id), status="removed")  # a removed job is created again in its own stream
-    jobs.load_entry(tx, job, entry)
+    jobs.load_entry(tx, job, entry, entry.digest())
     return tx.need(JOBS, job.id)
 
 

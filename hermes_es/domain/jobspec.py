@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
 from hermes_es.domain.address import Address, Label, read_target
-from hermes_es.domain.machine import Value
+from hermes_es.domain.errors import validated
+from hermes_es.domain.machine import Value, derive_id
 from hermes_es.domain.schedule import Schedule
 
 CatchUp = Literal["once", "skip", "all"]
@@ -100,8 +101,11 @@ class JobSpec(Task, Policy):
         return self
 
     def split(self) -> tuple[Policy, Task]:
-        policy = Policy.model_construct(**{field: self.__dict__[field] for field in Policy.__pydantic_fields__})
-        return policy, Task.model_construct(**{field: self.__dict__[field] for field in Task.__pydantic_fields__})
+        given = {field: self.__dict__[field] for field in self.model_fields_set}
+        policy, task = (
+            {field: given[field] for field in given.keys() & kind.__pydantic_fields__} for kind in (Policy, Task)
+        )
+        return validated(Policy, policy), validated(Task, task)
 
     @classmethod
     def fields_of(cls, schedule: Schedule, policy: Policy, task: Task) -> dict[str, Any]:
@@ -123,3 +127,8 @@ class Entry(Value):
     fired: Annotated[int, Field(ge=0, le=10**12)] = 0
     paused: bool = False
     paused_reason: Text = ""
+
+    def digest(self) -> str:
+        """Tells whether the entry has changed since it was loaded. It covers the job's id."""
+        read = self.schedule and self.schedule.model_dump(exclude={"anchor"} if self.schedule.every else None)
+        return derive_id(self.spec.model_dump_json(exclude_defaults=True), read, self.paused)

@@ -63,7 +63,8 @@ class Outbox(Dispatcher[tuple[Delivery, DeliveryQueued]]):
         sender = self.context.senders.get(delivery.platform)
         if sender is None or queued.target is None:
             return SendFailure(
-                error=f"no sender is configured for {delivery.platform}; see docs/delivery.md", permanent=True
+                error=f"no sender is configured for {delivery.platform}; `hermes-es doctor` names the setting",
+                permanent=True,
             )
         parts = sender.split(queued.text)
         for index in range(delivery.parts_sent, len(parts)):

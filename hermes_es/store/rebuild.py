@@ -4,12 +4,12 @@ Events are folded outside the write lock into shadow tables, a batch at a time, 
 far it has got is stored with each batch, so a rebuild that is killed goes on later, and two at once share the work.
 """
 
-import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 
 from hermes_es.store import log
+from hermes_es.store.bulk import uncollected
 from hermes_es.store.database import Database, Sql
 from hermes_es.store.layout import LAYOUTS, SIGNATURE, TABLES
 from hermes_es.store.schema import get_meta, put_meta
@@ -57,7 +57,7 @@ def _approach(
     generation, stored = mark
     folded = stored
     storing: Future[bool] | None = None
-    with _uncollected(), ThreadPoolExecutor(1, "hermes-es-rebuild") as thread:
+    with uncollected(), ThreadPoolExecutor(1, "hermes-es-rebuild") as thread:
         while True:
             with database.read() as sql:
                 head = log.head(sql)[0]
@@ -117,18 +117,6 @@ def _fold(sql: Sql, tables: Tables, after: int, until: int) -> None:
     for page in log.replay(sql, after, until):
         for record in page:
             tables.apply(sql, record)
-
-
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """Rows hold no cycles, and looking for some costs a fifth of the time."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _swap(sql: Sql, generation: int) -> None:

@@ -39,9 +39,9 @@ def _states(sql: Sql, view: View[R], wanted: Sequence[Stale], position: int) -> 
     layout, rows = LAYOUTS[view], {}
     if long := [id for id, _, version in wanted if version >= SNAPSHOT_EVERY]:
         nearest = f"SELECT max(changed) FROM {layout.snapshots} WHERE id = column1 AND changed <= ?"
-        asked = f"SELECT column1, ({nearest}) FROM (VALUES {', '.join(['(?)'] * len(long))}) AS asked"
-        statement = f"SELECT {layout.listed} FROM {layout.snapshots} WHERE (id, changed) IN ({asked})"
-        rows = {row.id: row for row in layout.decode(sql.run(statement, (position, *long)))}
+        asked = f"(VALUES {', '.join(['(?)'] * len(long))}) AS asked CROSS JOIN {layout.snapshots}"
+        statement = f"SELECT {layout.listed} FROM {asked} WHERE id = column1 AND changed = ({nearest})"
+        rows = {row.id: row for row in layout.decode(sql.run(statement, (*long, position)))}
     rows |= {id: view.row(id) for id, _, _ in wanted if id not in rows}
     spans = [(id, row.version + 1, row.version + SNAPSHOT_EVERY - 1) for id, row in rows.items()]
     for record in log.in_streams(sql, spans, position):

@@ -23,6 +23,9 @@ from hermes_es.store.transaction import Command, T, Transaction
 
 ERASING = "erasing"
 """The key in `meta` that stands while deleted text may linger in the database's files."""
+_State = tuple[int, bytes, str, str, str]
+"""The head's position and hash, then the format, the views' signature and their generation."""
+_MOST_CAUGHT_UP = 2000
 _INTERRUPTED = "the commit was interrupted, so the command may or may not be recorded"
 
 
@@ -57,7 +60,7 @@ class Store:
         self._group: Group[Ticket[Any]] = Group(self._commit)
         self._writer = threading.Lock()
         self._tables = Tables()
-        self._cached_at: tuple[object, ...] | None = None
+        self._cached_at: _State | None = None
         self._pid = os.getpid()
         self._closed = False
 
@@ -136,7 +139,7 @@ class Store:
             if state[3] != SIGNATURE:
                 raise StoreError(f"another version of hermes-es has rebuilt the views of {self.database.name}; restart")
             if state != self._cached_at:  # another process wrote, or the last commit failed
-                self._tables = Tables()
+                self._catch_up(sql, state)
             self._cached_at = None
             tx = Transaction(sql, self.settings, state[:2], self.clock.now(sql.time()), self._tables, self._entropy)
             for ticket in tickets:
@@ -150,8 +153,18 @@ class Store:
         self._cached_at = (tx.position, tx.hash, *state[2:])
         return tx.appended
 
-    def _state(self, sql: Sql) -> tuple[int, bytes, str, str, str]:
-        """The head's position and hash, then the format, the views' signature and their generation."""
+    def _catch_up(self, sql: Sql, state: _State) -> None:
+        """Drop the cached rows that others have changed; or all, unless the log has only grown by a little."""
+        known = self._cached_at
+        if known and known[2:] == state[2:] and 0 < state[0] - known[0] <= _MOST_CAUGHT_UP:
+            since = f"SELECT hash, originator_id, topic FROM events WHERE {sql.position} >= ? ORDER BY {sql.position}"
+            last_known, *news = sql.run(since, (known[0],))
+            if last_known[0] == known[1]:
+                self._tables.drop((stream, topic) for _, stream, topic in news)
+                return
+        self._tables = Tables()
+
+    def _state(self, sql: Sql) -> _State:
         ((position, link, stored_format, views, generation),) = sql.run(_state_query(sql.position))
         if views != SIGNATURE or stored_format != str(FORMAT):
             schema.check_versions(self.database.name, stored_format, views)

@@ -1,12 +1,12 @@
 """The writer's working copy of the views: it folds events into rows, and hands over the changed ones in bulk."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from hermes_es.domain.machine import Event, Record
 from hermes_es.store.database import Rows, Sql
 from hermes_es.store.layout import LAYOUTS, SNAPSHOT_EVERY
-from projections import VIEWS, VIEWS_OF
+from projections import EVENTS, VIEWS, VIEWS_OF
 from projections.view import R, View
 
 Undo = list[tuple[View[Any], str, Any]]
@@ -39,6 +39,16 @@ class Tables:
 
     def remember(self, view: View[R], row: R | None, id: str) -> None:
         self.rows[view].setdefault(id, row)
+
+    def drop(self, events: Iterable[tuple[str, str]]) -> None:
+        """Let go of what events that were written elsewhere, each a stream and a topic, may have changed."""
+        for stream, topic in events:
+            for view in VIEWS_OF[EVENTS[topic]] if topic in EVENTS else VIEWS:
+                self.answers[view].clear()
+                if view.machine:
+                    self.rows[view].pop(stream, None)
+                else:
+                    self.rows[view].clear()
 
     def apply(self, sql: Sql, record: Record, undo: Undo | None = None) -> None:
         kind, version = type(record.event), record.version

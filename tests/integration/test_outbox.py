@@ -142,7 +142,8 @@ def test_a_huge_result_is_sent_as_its_head_and_tail_and_stored_whole(es, service
 
 def test_a_platform_with_no_sender_fails_and_says_so(es):
     run(es, deliver="slack:C1")
-    assert (flush(es).status, flush(es).error) == ("failed", "no sender is configured for slack; see docs/delivery.md")
+    assert flush(es).status == "failed"
+    assert flush(es).error == "no sender is configured for slack; `hermes-es doctor` names the setting"
 
 
 def test_a_command_that_lacks_the_token_leaves_a_retry_to_one_that_has_it(es, connect, services, clock):

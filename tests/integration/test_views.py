@@ -55,6 +55,17 @@ def test_dropping_all_views_and_rebuilding_gives_the_same_rows(fresh, monkeypatc
         assert all_rows(es) == live
 
 
+@settings(max_examples=8)
+@given(history=histories)
+def test_writers_that_take_turns_never_decide_on_a_stale_row(fresh, history):
+    with fresh() as (es, clock), Connection(open_home(es.wiring.home, clock=clock), "other") as other:
+        for _ in zip(play(es, clock, history), play(other, clock, history[::-1]), strict=True):
+            pass
+        live = all_rows(es)
+        es.events.rebuild()
+        assert all_rows(es) == live
+
+
 @settings(max_examples=6)
 @given(history=histories)
 def test_every_view_at_every_position_is_what_was_live_then(fresh, history):
