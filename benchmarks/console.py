@@ -70,9 +70,9 @@ def _pages(ask):
             *((path, {"session": key, "limit": 20}) for path in ("queue", "messages", "session-ids")),
             (f"why/{key}", {}),
         ],
-        "log": [("events", {"newest_first": True, "limit": 50})],
-        "log of a job": [("events", {"job": job, "newest_first": True, "limit": 50})],
-        "log of a rare type": [("events", {"type": "run.unknown", "newest_first": True, "limit": 50})],
+        "log": [("events", {"newest_first": True, "limit": 50, "clip": 5000})],
+        "log of a job": [("events", {"job": job, "newest_first": True, "limit": 50, "clip": 5000})],
+        "log of a rare type": [("events", {"type": "run.unknown", "newest_first": True, "limit": 50, "clip": 5000})],
     }
 
 

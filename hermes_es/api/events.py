@@ -51,7 +51,7 @@ class Events(Calls[Mode]):
         self, *, newest_first: bool = False, limit: int | None = None, **filters: Unpack[Filters]
     ) -> Iterator[EventReport]:
         """As `list`, in bounded memory. It blocks, on either kind of connection."""
-        return self._reports(self._read(lambda db: search.resolve(db, **filters)), newest_first, limit)
+        yield from self._reports(self._read(lambda db: search.resolve(db, **filters)), newest_first, limit)
 
     def follow(self, *, last: int | None = None, **filters: Unpack[Filters]) -> Iterator[EventReport]:
         """As `each`, or only its `last` few, and then each new event as it is committed. It blocks, and never ends."""

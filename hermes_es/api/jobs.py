@@ -200,7 +200,8 @@ class Jobs(Calls[Mode]):
         from hermes_es.api.hermes_shape import hermes_jobs
 
         db = db.at(at)
-        return {"jobs": hermes_jobs(db, view.jobs(db)), "updated_at": utc(db.now).isoformat()}
+        with uncollected():
+            return {"jobs": hermes_jobs(db, view.jobs(db)), "updated_at": utc(db.now).isoformat()}
 
     @query
     def get(self, db: Reader, job: str, *, at: Point = None) -> JobReport:
@@ -213,7 +214,8 @@ class Jobs(Calls[Mode]):
     ) -> builtins.list[JobReport]:
         """Oldest first."""
         db = db.at(at)
-        return job_reports(db, view.jobs(db, removed=removed, after=after, limit=limit))
+        with uncollected():
+            return job_reports(db, view.jobs(db, removed=removed, after=after, limit=limit))
 
     @query
     def skips(

@@ -15,6 +15,7 @@ from hermes_es.domain.errors import Invalid, validated
 from hermes_es.domain.job import Job
 from hermes_es.domain.run import OPEN, RUN, Output, Run, RunFailed
 from hermes_es.domain.times import SECOND, utc
+from hermes_es.store.bulk import uncollected
 from hermes_es.store.reader import Point, Reader
 from hermes_es.store.transaction import Transaction
 from projections import ledger, outbox, schedule
@@ -217,7 +218,8 @@ class Runs(Calls[Mode]):
             raise Invalid("status: it must be claimed, running, completed, failed or unknown")
         db = db.at(at)
         stream = None if job is None else schedule.find(db, job, removed=True).id
-        return run_reports(db, ledger.runs(db, stream, status, before, limit))
+        with uncollected():
+            return run_reports(db, ledger.runs(db, stream, status, before, limit))
 
 
 class Tracked:

@@ -13,6 +13,7 @@ from hermes_es.domain import turns as rules
 from hermes_es.domain.address import Address
 from hermes_es.domain.errors import Invalid, Refused, validated
 from hermes_es.domain.session import Session, SessionTouched
+from hermes_es.store.bulk import uncollected
 from hermes_es.store.reader import Point, Reader
 from hermes_es.store.transaction import Transaction
 from projections import sessions as view
@@ -177,4 +178,5 @@ class Sessions(Calls[Mode]):
         self, db: Reader, *, before: int | None = None, limit: int | None = None, at: Point = None
     ) -> builtins.list[SessionReport]:
         """One for each key, newest first."""
-        return [session_report(session) for session in view.sessions(db.at(at), before, limit)]
+        with uncollected():
+            return [session_report(session) for session in view.sessions(db.at(at), before, limit)]

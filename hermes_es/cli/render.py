@@ -45,7 +45,7 @@ def answer(value: object, as_json: bool, text: str) -> None:
 
 
 def local_time(value: datetime | None, tz: str) -> str:
-    return value.astimezone(zone(tz)).strftime("%Y-%m-%d %H:%M:%S") if value else ""
+    return value.astimezone(zone(tz)).isoformat(" ")[:19] if value else ""
 
 
 def duration(seconds: float | None) -> str:

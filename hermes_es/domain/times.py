@@ -84,7 +84,8 @@ def show_duration(length: int) -> str:
 
 
 def show_time(at: int, tz: str) -> str:
-    return f"{local(at, tz):%Y-%m-%d %H:%M:%S %Z}"
+    time = local(at, tz)
+    return f"{time.isoformat(' ')[:19]} {time.tzname()}"
 
 
 def read_timestamp(text: str, tz: tzinfo) -> int:

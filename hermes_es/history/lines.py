@@ -5,6 +5,7 @@ an event whose text was erased. An event with no template shows its fields.
 """
 
 from collections.abc import Sequence
+from functools import cache
 from string import Formatter
 from typing import Any
 
@@ -92,53 +93,53 @@ _LINES = {
     "store.erased": "erased the text of {positions:event}| in stream {subject}| from before {before:time}",
     "store.restored": "was restored from a backup that ends at position {position:d}",
 }
+_Piece = tuple[str, list[str], str]
+"""Some words, then the path of a field and its format. The path is empty where only words are left."""
 
 
-class _Empty(Exception):
-    """A part names a field that has no value."""
+@cache
+def _parts(topic: str) -> list[list[_Piece]]:
+    return [
+        [(words, field.split(".") if field else [], form or "") for words, field, form, _ in Formatter().parse(part)]
+        for part in _LINES[topic].split("|")
+    ]
 
 
-class _Wording(Formatter):
-    def __init__(self, tz: str) -> None:
-        self._tz = tz
-
-    def get_field(self, field_name: str, args: Sequence[Any], kwargs: Any) -> tuple[Any, str]:
-        value = args[0]
-        for name in field_name.split("."):
-            value = None if value is None else getattr(value, name)
-        return value, field_name
-
-    def format_field(self, value: Any, format_spec: str) -> str:
-        """A format that is none of those below is a noun, which is counted."""
-        if value in (None, "") or (not value and format_spec in ("time", "if")):
-            raise _Empty
-        match format_spec:
-            case "" | "d" | "g":
-                return format(value, format_spec)
-            case "if":
+def _part(pieces: list[_Piece], event: Event, tz: str) -> str:
+    text = ""
+    for words, path, form in pieces:
+        value: Any = event
+        for name in path:
+            value = getattr(value, name)
+            if value is None or value == "" or (not value and form in ("time", "if")):
                 return ""
-            case "time":
-                return show_time(value, self._tz)
-            case "span":
-                return show_duration(value)
-            case "id":
-                return str(value)[:8]
-            case "quote":
-                return quote(value)
-        return counted(value if isinstance(value, int) else len(value), format_spec)
+        text += words + _worded(value, form, tz) if path else words
+    return text
 
-    def part(self, template: str, event: Event) -> str:
-        try:
-            return self.format(template, event)
-        except _Empty:
+
+def _worded(value: Any, form: str, tz: str) -> str:
+    """A format that is none of those below is a noun, which is counted."""
+    match form:
+        case "" | "d" | "g":
+            return format(value, form)
+        case "if":
             return ""
+        case "time":
+            return show_time(value, tz)
+        case "span":
+            return show_duration(value)
+        case "id":
+            return str(value)[:8]
+        case "quote":
+            return quote(value)
+    return counted(value if isinstance(value, int) else len(value), form)
 
 
 def summary(event: Event, tz: str) -> str:
     if isinstance(event, JobEdited):
         line = "was edited" + _listed([_edit(name, old, new) for name, (old, new) in event.edits.items()])
     elif event.topic in _LINES:
-        line = "".join(_Wording(tz).part(template, event) for template in _LINES[event.topic].split("|"))
+        line = "".join([_part(pieces, event, tz) for pieces in _parts(event.topic)])
     else:
         fields = event.model_dump(mode="json", exclude_defaults=True)
         line = event.topic.rpartition(".")[2].replace("_", " ")

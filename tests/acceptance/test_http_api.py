@@ -137,6 +137,22 @@ def test_following_the_links_gives_each_row_once(serve, home):
         assert rows == whole and len(rows) >= 5, path
 
 
+def test_a_page_of_events_ends_early_on_large_texts_unless_they_are_clipped(serve, connect):
+    es = connect(clock=None)
+    es.jobs.add("loud", schedule="manual")
+    for _ in range(4):
+        with es.runs.track("loud") as run:
+            run.output = "x" * (3 << 20)
+    http = serve().http
+    first = http.get("/api/events?type=run.completed")
+    last = http.get(first.links["next"]["url"])
+    assert [[len(event["data"]["output"]) for event in ok(page)] for page in (first, last)] == [[3 << 20] * 2] * 2
+    assert len({event["position"] for page in (first, last) for event in ok(page)}) == 4
+    clipped = http.get("/api/events?type=run.completed&clip=3")
+    assert [event["data"]["output"] for event in ok(clipped)] == ["xxx…"] * 4
+    assert not last.links and not clipped.links
+
+
 def test_a_double_click_with_one_key_is_one_run_even_across_a_restart(serve):
     served = serve()
     ok(served.http.post("/api/jobs", json=JOB))

@@ -1,8 +1,10 @@
 """The log itself: pages of it, and a stream that follows it."""
 
+import asyncio
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated
 
 from fastapi import Depends, Header, Query
@@ -14,6 +16,7 @@ from hermes_es.domain.errors import HermesError, Invalid
 from hermes_es.history.search import Filters
 from hermes_es.http.params import LAST_POSITION, After, At, Before, Es, Here, Name, Page, area
 from hermes_es.store.feed import EVERYTHING, wait
+from hermes_es.store.log import PAGE_BYTES
 
 router = area("events")
 Types = Annotated[str | None, Query(max_length=1000, description="`run.unknown`, `run` or `*.failed`; or several.")]
@@ -38,6 +41,21 @@ def _frame(event: EventReport) -> str:
     return f"id: {event.position}\ndata: {json.dumps(event.model_dump(mode='json'), separators=(',', ':'))}\n\n"
 
 
+def _page(events: Iterable[EventReport], clip: int | None = None) -> tuple[list[EventReport], bool]:
+    """Some events, and whether their texts filled the page before the last of them."""
+    rows: list[EventReport] = []
+    weight = 0
+    for event in events:
+        rows.append(event)
+        if weight > PAGE_BYTES:
+            return rows, True
+        for name, value in event.data.items():
+            if isinstance(value, str):
+                event.data[name] = value = value if clip is None or len(value) <= clip else value[:clip] + "…"
+                weight += len(value)
+    return rows, False
+
+
 async def _filters(
     job: Name = None, run: Name = None, session: Name = None, type: Types = None, actor: Name = None
 ) -> Filters:
@@ -58,11 +76,14 @@ async def list_events(
     before: Before = None,
     newest_first: bool = False,
     at: At = None,
+    clip: Annotated[int | None, Query(ge=1, description="Cut each text in `data` to so many characters.")] = None,
 ) -> list[EventReport]:
-    """Oldest first, unless `newest_first`."""
+    """Oldest first, unless `newest_first`. A page ends early once it holds 4 MiB of text."""
     filters |= Filters(since=since, until=until, after=after, before=before, at=at)
-    rows = await es.events.list(newest_first=newest_first, limit=page.limit, **filters)
-    return page.cut(rows, "before" if newest_first else "after")
+    events = es.events.each(newest_first=newest_first, limit=page.limit, **filters)
+    rows, full = await asyncio.to_thread(_page, events, clip)
+    paging = replace(page, size=min(page.size, len(rows) - 1)) if full else page
+    return paging.cut(rows, "before" if newest_first else "after")
 
 
 @router.get("/events/head")
@@ -86,8 +107,9 @@ async def stream_events(
         head = await es.events.head()
         if position > head:
             raise Invalid(f"there is no position {position}: the log ends at {head}")
-        events = await es.events.list(limit=_BATCH, **filters | Filters(after=position, before=head + 1))
-        return events, events[-1].position if len(events) == _BATCH else head
+        found = es.events.each(limit=_BATCH, **filters | Filters(after=position, before=head + 1))
+        events, full = await asyncio.to_thread(_page, found)
+        return events, events[-1].position if full or len(events) == _BATCH else head
 
     async def follow(events: list[EventReport], position: int) -> AsyncIterator[str]:
         """It reads the log at its reader's pace and holds nothing meanwhile, so a slow reader costs writers nothing."""

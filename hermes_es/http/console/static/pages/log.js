@@ -6,6 +6,7 @@ import { link, state } from "../state.js";
 
 const FILTERS = { type: "run.failed", job: "name or id", run: "id", session: "key", actor: "cli, serve" };
 const LIMIT = 50;
+const SHOWN = 5000;
 
 function submit(event) {
   event.preventDefault();
@@ -42,12 +43,12 @@ async function events(filters) {
       h(
         "details",
         h("summary", subject(event), ` ${event.summary}`),
-        h("pre", clip(JSON.stringify(event.data, null, 2), 5000)),
+        h("pre", clip(JSON.stringify(event.data, null, 2), SHOWN)),
       ),
     Actor: (event) => event.actor,
   };
   try {
-    const rows = await get("events", { ...filters, newest_first: true, limit: LIMIT });
+    const rows = await get("events", { ...filters, newest_first: true, limit: LIMIT, clip: SHOWN });
     return [table(rows, columns, "No event matches."), olderPages(rows)];
   } catch (problem) {
     if (![400, 404].includes(problem.status)) throw problem;
