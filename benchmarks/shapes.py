@@ -1,7 +1,7 @@
 """Each feature through each interface, on stores of awkward shapes: python -m benchmarks.shapes [SHAPE...].
 
-It prints milliseconds, the median of three, with a column for each store. What stays flat along a row does not grow
-with history.
+It prints a column for each store: milliseconds, the median of three. What stays flat along a row does not grow with
+history. With --whole, commands that read the whole log follow, once each, with their peak memory.
 """
 
 import argparse
@@ -15,13 +15,22 @@ from pathlib import Path
 import hermes_es
 from benchmarks import console
 from benchmarks.homes import busy_home, in_bulk, median_seconds, one_turn, opened
-from benchmarks.workloads import COMMAND
+from benchmarks.workloads import COMMAND, watched
 from hermes_es.api.upkeep import restore
 from tests.support.clock import ManualClock
 from tests.support.postgres import cluster
 from tests.support.programs import Served, configure
 
 KEY = "agent:main:api:dm:0"
+WHOLE = (
+    "rebuild",
+    "verify",
+    "backup FILE",
+    "export --format ndjson --out FILE",
+    "log",
+    "whatif --rule age",
+    "cron stats",
+)
 
 
 def a_run(api, tx, _, output="ok"):
@@ -47,13 +56,13 @@ SHAPES = {
     "ten-million": partial(busy_home, events=10_000_000),
     "long-session": filled(lambda api, tx, _: one_turn(api, tx, 0), 100_000),
     "500k-runs": filled(a_run, 500_000),
-    "100k-jobs": filled(lambda api, tx, n: api.jobs.add(f"more{n}", schedule=f"{n % 60} 3 * * *", prompt="x"), 99_990),
+    "100k-jobs": filled(lambda api, tx, n: api.jobs.add(f"more{n}", schedule=f"{n % 60} 3 * * *", prompt="x"), 99_000),
     "16MB-outputs": filled(partial(a_run, output="a line of output\n" * 940_000), 20),
 }
 
 
 def features(es):
-    """For each: a Python call, a command and a route."""
+    """For each: a Python call, a command, and a route to get or one to post a body to."""
     past, run = es.events.head() * 3 // 4, es.runs.list("job0", limit=1)[0].id
     return {
         "the last 20 runs": (lambda es: es.runs.list(limit=20), "cron runs", "runs?limit=20"),
@@ -88,7 +97,16 @@ def features(es):
             f"diff {max(past - 10, 0)} {past}",
             f"diff?a={max(past - 10, 0)}&b={past}",
         ),
-        "a message in": (lambda es: es.queue.send("/status", chat_id=0), "send /status", "messages"),
+        "a message in": (
+            lambda es: es.queue.send("/status", chat_id=0),
+            "send /status",
+            ("messages", {"platform": "api", "chat_id": "0", "text": "/status"}),
+        ),
+        "a new job": (
+            lambda es: es.jobs.add(schedule="@yearly", prompt="x"),
+            "cron create @yearly x",
+            ("jobs", {"name": "x", "schedule": "@yearly", "prompt": "x"}),
+        ),
     }
 
 
@@ -96,18 +114,15 @@ def measure(home):
     times = {}
 
     def note(row, call):
-        times[row] = median_seconds(call, 3)
+        times[row] = ms(median_seconds(call, 3))
 
     def command(words):
         done = subprocess.run([COMMAND, "--home", home, *words.split()], capture_output=True, text=True)
         assert "Error" not in done.stderr, done.stderr
 
     def request(path):
-        message = {"platform": "api", "chat_id": "0", "text": "/status"}
-        answer = (
-            served.http.post("/api/messages", json=message) if path == "messages" else served.http.get(f"/api/{path}")
-        )
-        answer.raise_for_status()
+        path, body = (path, None) if isinstance(path, str) else path
+        served.http.request("POST" if body else "GET", f"/api/{path}", json=body).raise_for_status()
 
     with ExitStack() as stack:
         es, loop = stack.enter_context(hermes_es.connect(home)), stack.enter_context(asyncio.Runner())
@@ -122,8 +137,20 @@ def measure(home):
             note(f"{name}: command", partial(command, words))
             note(f"{name}: HTTP", partial(request, path))
     page, seconds = console.slowest_page(home)
-    print(f"{home.name}: the slowest page is {page}")
-    return {**times, "the console's slowest page": seconds}
+    return {**times, "the console's slowest page": f"{ms(seconds)} ({page})"}
+
+
+def measure_whole(home):
+    times = {}
+    for words in WHOLE:
+        with tempfile.TemporaryDirectory() as folder:
+            seconds, peak = watched(home, *words.replace("FILE", f"{folder}/out").split())
+        times[f"`{words}`"] = f"{seconds:,.1f} s, {peak / 1e6:.0f} MB"
+    return times
+
+
+def ms(seconds):
+    return f"{seconds * 1000:,.{1 if seconds < 0.01 else 0}f}"
 
 
 def on_postgres(home, server, folder):
@@ -141,12 +168,14 @@ if __name__ == "__main__":
     parser.add_argument("shapes", nargs="*", metavar="SHAPE", help=", ".join(SHAPES))
     parser.add_argument("--data", type=Path, help="keep the stores here, to use them again")
     parser.add_argument("--postgres", action="store_true", help="move each store to PostgreSQL first")
+    parser.add_argument("--whole", action="store_true", help="also run the commands that read the whole log")
     args = parser.parse_args()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         server = stack.enter_context(cluster()) if args.postgres else None
         homes = (SHAPES[name]((args.data or folder) / name) for name in args.shapes or SHAPES)
-        columns = {home.name: measure(on_postgres(home, server, folder) if server else home) for home in homes}
+        homes = (on_postgres(home, server, folder) if server else home for home in homes)
+        columns = {home.name: measure(home) | (measure_whole(home) if args.whole else {}) for home in homes}
     print(f"| | {' | '.join(columns)} |\n|---{'|--:' * len(columns)}|")
     for row in next(iter(columns.values())):
-        print(f"| {row} | {' | '.join(f'{column[row] * 1000:,.0f}' for column in columns.values())} |")
+        print(f"| {row} | {' | '.join(column[row] for column in columns.values())} |")

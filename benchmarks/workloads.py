@@ -117,13 +117,19 @@ def rebuild(home):
     """Events a second, and the peak memory in bytes, of the whole `rebuild` process."""
     with hermes_es.connect(home) as es:
         events = es.events.head()
+    seconds, peak = watched(home, "rebuild")
+    return events / seconds, peak
+
+
+def watched(home, *args):
+    """The seconds that a command takes, and its peak memory in bytes."""
     began, peak = time.perf_counter(), 0
-    process = psutil.Popen([COMMAND, "--home", home, "rebuild"], stdout=subprocess.DEVNULL)
+    process = psutil.Popen([COMMAND, "--home", home, *args], stdout=subprocess.DEVNULL)
     while process.poll() is None:
         peak = max(peak, process.memory_info().rss)
-        time.sleep(0.05)
+        time.sleep(0.02)
     assert process.returncode == 0
-    return events / (time.perf_counter() - began), peak
+    return time.perf_counter() - began, peak
 
 
 def past(home):

@@ -3,10 +3,12 @@
 import json
 import logging
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from difflib import get_close_matches
 from functools import lru_cache
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -37,13 +39,31 @@ def read_jobs_file(path: Path, settings: Settings) -> list[Entry]:
         if len(data) > limits.jobs_file_bytes:
             raise TooLarge(f"it is over {limits.jobs_file_bytes} bytes (limits.jobs_file_bytes)")
         # Not orjson: this reader also takes byte-order marks, UTF-16 and raw control characters, as Hermes's does.
-        return read_jobs(json.loads(data, strict=False, object_pairs_hook=_without_repeats), settings)
+        return read_jobs(json.loads(data, strict=False, object_pairs_hook=_objects(limits.jobs)), settings)
     except Invalid as error:
         raise type(error)(f"{path}: {error}") from None
     except (ValueError, RecursionError) as error:
         raise Invalid(f"{path} is not valid JSON (UTF-8, no comments, no trailing commas): {error}") from None
     except OSError as error:
         raise Invalid(f"cannot read {path}: {error.strerror}") from None
+
+
+def _objects(most_jobs: int) -> Callable[[list[tuple[str, Any]]], dict[str, Any]]:
+    """Jobs are counted as they are parsed, so that far too many never fill the memory."""
+    jobs = count(1)
+
+    def read(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        fields = _without_repeats(pairs)
+        if "schedule" in fields:
+            _check_number(next(jobs), most_jobs)
+        return fields
+
+    return read
+
+
+def _check_number(jobs: int, most: int) -> None:
+    if jobs > most:
+        raise TooLarge(f"it has over {most} jobs (limits.jobs)")
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -62,8 +82,7 @@ def read_jobs(document: Any, settings: Settings) -> list[Entry]:
         jobs = [{"id": id, **job} if isinstance(job, dict) else job for id, job in jobs.items()]
     if not isinstance(jobs, list):
         raise Invalid('it must hold {"jobs": [...]} or a list of jobs')
-    if len(jobs) > settings.limits.jobs:
-        raise TooLarge(f"it has {len(jobs)} jobs, and the limit is {settings.limits.jobs} (limits.jobs)")
+    _check_number(len(jobs), settings.limits.jobs)
     entries = []
     for number, job in enumerate(jobs, 1):
         try:
@@ -72,9 +91,9 @@ def read_jobs(document: Any, settings: Settings) -> list[Entry]:
             name = isinstance(job, dict) and (job.get("id") or job.get("job_id") or job.get("name"))
             detail = explain(error) if isinstance(error, ValidationError) else error
             raise Invalid(f"job {repr(str(name)[:80]) if name else f'number {number}'}: {detail}") from None
-    for id, count in Counter(entry.spec.id for entry in entries).most_common(1):
-        if count > 1:
-            raise Invalid(f"job {id!r}: id: {count} jobs have it")
+    for id, holders in Counter(entry.spec.id for entry in entries).most_common(1):
+        if holders > 1:
+            raise Invalid(f"job {id!r}: id: {holders} jobs have it")
     _warn_of_zone(jobs, entries)
     return entries
 

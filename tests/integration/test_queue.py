@@ -236,3 +236,22 @@ def test_any_mix_of_commands_and_crashes_accounts_for_every_message_in_order(con
 
     check()
     assert es.events.verify().findings == []
+
+
+PIECES = ["/", "/queue", "/q", "/new", "/STOP", "/status", "@bot", "x", " ", "\n", "\t", "\xa0", "\0", "\ud800", "İ"]
+
+
+@settings(max_examples=150)
+@given(st.lists(st.sampled_from(PIECES), max_size=4).map("".join))
+def test_any_text_is_obeyed_or_kept_for_the_agent_or_refused_as_invalid(es, text):
+    try:
+        message = es.queue.get(es.queue.send(text, chat_id=1).id)
+    except Invalid:
+        assert not text.strip() or "\ud800" in text
+        return
+    if message.kind == "command":
+        assert message.reply and text.lstrip().startswith("/")
+    elif message.kind == "queued":
+        assert message.text == text.split(None, 1)[1]
+    else:
+        assert message.text == text
