@@ -1,7 +1,7 @@
 """The instants that a cron expression names in a zone.
 
 croniter reads the fields. Its own stepping fires twice in a repeated hour and cannot count a long gap quickly, so the
-fields are laid on the calendar here, one local day at a time.
+fields are laid on the calendar here, a month and then a local day at a time.
 """
 
 import re
@@ -9,7 +9,7 @@ from bisect import bisect_left, bisect_right
 from calendar import monthrange
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, timedelta
 from functools import lru_cache
 from itertools import islice
 from zoneinfo import ZoneInfo
@@ -61,45 +61,86 @@ class Cron:
     def count(self, after: int, until: int) -> int:
         """The slots in (after, until]. Past ten years the rest is extrapolated, which bounds the time taken."""
         stop = min(until, after + _EXACT_DAYS * DAY)
-        total = sum(
-            bisect_right(times, stop - base) - bisect_right(times, after - base)
-            for base, times in self._days(after, 1, (stop - after) // DAY + 4)
+        first, last = min(self._ordinal(after) - 1, _LAST_DAY), min(self._ordinal(stop) + 1, _LAST_DAY)
+        total = len(self.times) * sum(
+            bisect_right(days, last - before) - bisect_left(days, first - before)
+            for before, days in self._months(first, last)
         )
+        # That took each day as whole and even, which those at the ends and those that change the clocks may not be.
+        years = range(date.fromordinal(first).year, date.fromordinal(last).year + 1) if last - first > 5 else ()
+        uneven = (ordinal for year in years for ordinal in _uneven_days(self.tz, year))
+        for ordinal in {*range(first, first + 3), *range(last - 2, last + 1), *uneven}:
+            if first <= ordinal <= last and self._matches(ordinal):
+                base, times = _slots(self, ordinal)
+                total += bisect_right(times, stop - base) - bisect_right(times, after - base) - len(self.times)
         return total if stop == until else total * (until - after) // (stop - after)
 
-    def _days(self, at: int, step: int, limit: int | None = None) -> Iterator[tuple[int, Sequence[int]]]:
+    def _days(self, at: int, step: int) -> Iterator[tuple[int, Sequence[int]]]:
         """Each matching day's slots as a base and offsets, starting a day early so that no edge is missed."""
-        ordinal = min(utc(at).astimezone(self.tz).toordinal() - step, _LAST_DAY)
-        end = ordinal + step * (limit or (_SEARCH_DAYS if self.years is None else 48_000))
-        while (end - ordinal) * step > 0 and _FIRST_DAY <= ordinal <= _LAST_DAY:
-            day = date.fromordinal(ordinal)
-            if not self._has_month(day):
-                ordinal += monthrange(day.year, day.month)[1] + 1 - day.day if step > 0 else -day.day
-                continue
-            if self._matches(day):
-                yield _slots(self, day)
-            ordinal += step
+        start = min(self._ordinal(at) - step, _LAST_DAY)
+        end = min(max(start + step * (_SEARCH_DAYS if self.years is None else 48_000), _FIRST_DAY), _LAST_DAY)
+        low, high = sorted((start, end))
+        for before, days in self._months(start, end):
+            for day in days[bisect_left(days, low - before) : bisect_right(days, high - before)][::step]:
+                yield _slots(self, before + day)
 
-    def _has_month(self, day: date) -> bool:
-        return day.month in self.months and (self.years is None or day.year in self.years)
+    def _months(self, start: int, end: int) -> Iterator[tuple[int, Sequence[int]]]:
+        """From one day's month to another's, either way: the ordinal before each month, and its matching days."""
+        first, last = (day.year * 12 + day.month - 1 for day in map(date.fromordinal, (start, end)))
+        for index in range(first, last + 1) if first <= last else range(first, last - 1, -1):
+            year, month = index // 12, index % 12 + 1
+            if month in self.months and (self.years is None or year in self.years):
+                before, length = _month(year, month)
+                yield before, _matching_days(self.days, self.weekdays, self.either_day, before % 7, length)
 
-    def _matches(self, day: date) -> bool:
-        if not self._has_month(day):
-            return False
-        by_date, by_weekday = day.day in self.days, day.isoweekday() % 7 in self.weekdays
-        return by_date or by_weekday if self.either_day else by_date and by_weekday
+    def _matches(self, ordinal: int) -> bool:
+        return any(ordinal - before in days for before, days in self._months(ordinal, ordinal))
+
+    def _ordinal(self, at: int) -> int:
+        return utc(at).astimezone(self.tz).toordinal()
 
 
 @lru_cache(maxsize=1024)
-def _slots(cron: Cron, day: date) -> tuple[int, Sequence[int]]:
-    midnight = datetime.combine(day, time.min, cron.tz)
+def _month(year: int, month: int) -> tuple[int, int]:
+    """The ordinal of the day before it, and its length."""
+    return date(year, month, 1).toordinal() - 1, monthrange(year, month)[1]
+
+
+@lru_cache(maxsize=4096)
+def _matching_days(
+    days: frozenset[int], weekdays: frozenset[int], either: bool, weekday_before: int, length: int
+) -> Sequence[int]:
+    by_weekday = {day for day in range(1, 32) if (weekday_before + day) % 7 in weekdays}
+    return sorted(day for day in (days | by_weekday if either else days & by_weekday) if day <= length)
+
+
+@lru_cache(maxsize=256)
+def _uneven_days(tz: ZoneInfo, year: int) -> Sequence[int]:
+    days = range(date(year, 1, 1).toordinal(), min(date(year, 12, 31).toordinal(), _LAST_DAY) + 1)
+    return [ordinal for ordinal in days if _even_midnight(tz, ordinal) is None]
+
+
+@lru_cache(maxsize=4096)
+def _even_midnight(tz: ZoneInfo, ordinal: int) -> int | None:
+    """When a day begins, or None if the clocks change on it."""
+    midnight = datetime.fromordinal(ordinal).replace(tzinfo=tz)
     edges = (midnight, midnight + timedelta(days=1, microseconds=-1))
-    if len({edge.replace(fold=fold).utcoffset() for edge in edges for fold in (0, 1)}) == 1:
-        return instant(midnight), cron.times
+    even = len({edge.replace(fold=fold).utcoffset() for edge in edges for fold in (0, 1)}) == 1
+    return instant(midnight) if even else None
+
+
+def _slots(cron: Cron, ordinal: int) -> tuple[int, Sequence[int]]:
+    midnight = _even_midnight(cron.tz, ordinal)
+    return (0, _uneven_slots(cron, ordinal)) if midnight is None else (midnight, cron.times)
+
+
+@lru_cache(maxsize=1024)
+def _uneven_slots(cron: Cron, ordinal: int) -> Sequence[int]:
+    midnight = datetime.fromordinal(ordinal).replace(tzinfo=cron.tz)
     slots = {slot for offset in cron.times for slot in _readings(cron, midnight + timedelta(0, 0, offset))}
-    if cron.times[0] == 0 and cron._matches(day + timedelta(days=1)):
+    if cron.times[0] == 0 and cron._matches(ordinal + 1):
         slots.discard(instant(midnight + timedelta(days=1)))  # a gap that ends at midnight: the next day has that slot
-    return 0, sorted(slots)
+    return sorted(slots)
 
 
 def _readings(cron: Cron, wall: datetime) -> list[int]:

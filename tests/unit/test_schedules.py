@@ -275,3 +275,14 @@ def test_any_text_is_read_or_refused_as_invalid(text, tz, now):
 def test_any_zone_is_found_or_refused_as_invalid(name):
     with suppress(Invalid):
         assert read_schedule("@daily", name, NOW).after(NOW) > NOW
+
+
+@settings(max_examples=40)
+@given(fields(rare_days=True), st.sampled_from([BERLIN, "America/Havana", "Pacific/Apia"]), st.integers(0, 1200))
+def test_a_long_gap_counts_as_the_sum_of_its_days(parts, tz, days):
+    texts, start = [text for text, _ in parts], 1_300_000_000 * SECOND
+    if min(parts[2][1]) > 28:
+        texts[3] = "*"  # or the date may never come
+    schedule = read_schedule(" ".join(texts), tz, NOW)
+    each = [schedule.count(start + day * DAY, start + (day + 1) * DAY) for day in range(days)]
+    assert schedule.count(start, start + days * DAY) == sum(each)
