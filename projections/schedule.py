@@ -7,7 +7,7 @@ from hermes_es.domain.control import CONTROL, CONTROL_ID
 from hermes_es.domain.errors import Invalid, NotFound
 from hermes_es.domain.job import JOB, Job, JobSkipped
 from hermes_es.domain.machine import Record
-from projections.view import Source, View, matching, named, own_position, states
+from projections.view import Source, View, could_name, matching, named, own_position, states
 
 _TIMED = "status = 'scheduled' AND next_at IS NOT NULL"
 _OWING = "status = 'scheduled' AND owed_at IS NOT NULL"
@@ -65,7 +65,7 @@ def find(db: Source, ref: str, *, removed: bool = False) -> Job:
     job = by_id(db, ref)
     if job and job.status not in ("removed", "forgotten"):
         return job
-    called = db.select(JOBS, "folded_name = ?", (ref.casefold(),)) if ref and "\0" not in ref else []
+    called = db.select(JOBS, "folded_name = ?", (ref.casefold(),)) if ref and could_name(ref) else []
     found = [job for job in called if job.status != "removed"] or (removed and ([job] if job else called[-1:]))
     if not found:
         raise NotFound(f"job {ref!r} was removed" if job or called else f"there is no job {ref!r}")

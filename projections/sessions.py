@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 from hermes_es.domain.errors import NotFound
 from hermes_es.domain.machine import Record
 from hermes_es.domain.session import SESSION, Session, SessionOpened, SessionReset, SessionStarted
-from projections.view import Source, View, matching, named, own_position, states
+from projections.view import Source, View, could_name, matching, named, own_position, states
 
 READY = "(process IS NULL AND (status = 'interrupted' OR (status = 'idle' AND queue <> '[]')))"
 WORKING = "(status = 'busy' OR process IS NOT NULL OR holds <> '[]')"
@@ -77,7 +77,7 @@ def holders(db: Source, session_id: str) -> Sequence[str]:
 
 def find(db: Source, ref: str) -> Session:
     """A conversation by its key, or by any session id that it has had."""
-    if "\0" not in ref:
+    if could_name(ref):
         if session := by_key(db, ref) or db.get(SESSIONS, ref):
             return session
         for stream in holders(db, ref):

@@ -78,9 +78,16 @@ def matching(conditions: Mapping[str, object]) -> tuple[str, list[object]]:
     return " AND ".join(given), list(given.values())
 
 
+def could_name(ref: object) -> bool:
+    """Whether a row could have a caller's id, key or name. None has a NUL, which PostgreSQL refuses even in a query."""
+    if not isinstance(ref, str):
+        raise Invalid(f"an id, a key or a name must be text, and this is of type {type(ref).__name__}")
+    return "\0" not in ref
+
+
 def named(db: Source, view: View[R], column: str, value: str) -> Sequence[R]:
     """Rows by a column that never changes, except that it holds the row's id where its text has been erased."""
-    if "\0" in value:
+    if not could_name(value):
         return []
     return db.among(f"({column} = ? OR id = ?)", (value, value)).select(view, f"{column} = ?", (value,))
 
@@ -88,7 +95,7 @@ def named(db: Source, view: View[R], column: str, value: str) -> Sequence[R]:
 def find_by_prefix(db: Source, view: View[R], ref: str, what: str) -> R:
     """A row by its id, or by a prefix that only it has."""
     found: Sequence[R] = []
-    if ref and ref.isprintable():
+    if could_name(ref) and ref and ref.isprintable():
         if row := db.get(view, ref):
             return row
         found = db.select(view, "id >= ? AND id < ?", (ref, ref + "z"), "id", 2)

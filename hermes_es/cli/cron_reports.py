@@ -46,13 +46,14 @@ def runs(job: str | None, status: str | None, limit: int, at: str | None, as_jso
     if as_json:
         print_json(found)
         return
-    skipped = [] if status else es.jobs.skips(job, limit=limit, at=at)
-    merged: list[RunReport | SkipReport] = sorted([*found, *skipped], key=lambda row: -row.position)
-    if len(found) == limit:
-        merged = [row for row in merged if row.position >= found[-1].position]
+    skipped = [] if status else es.jobs.skips(job, limit=limit + 1, at=at)
+    older = len(found) == limit and es.runs.list(job, status=status, before=found[-1].position, limit=1, at=at)
+    if older:
+        skipped = [skip for skip in skipped if skip.position > found[-1].position]
+    merged: list[RunReport | SkipReport] = sorted([*found, *skipped[:limit]], key=lambda row: -row.position)
     run_table(merged, es.wiring.settings.tz, f"No run is {status}." if status else "No runs yet.")
-    if len(found) == limit and es.runs.list(job, status=status, before=found[-1].position, limit=1, at=at):
-        say(f"These are the latest {limit}. --limit shows more.", err=True)
+    if cut := " and ".join(what for what, more in (("runs", older), ("skips", skipped[limit:])) if more):
+        say(f"Of the {cut}, these are the latest {limit}. --limit shows more.", err=True)
 
 
 @click.command(cls=Command)

@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from hermes_es.commands import restore
 from hermes_es.domain.errors import Invalid, Refused
@@ -24,8 +23,6 @@ from hermes_es.store.rebuild import Progress
 from hermes_es.store.sqlite import SQLite
 from hermes_es.store.store import Store
 
-STAGING = "staging-"
-"""Starts the name of a folder in the home in which a copy is made, as SQLite needs a local disk."""
 _HEAD = "backup_head"
 
 
@@ -36,7 +33,7 @@ class Backup(Value):
 
 
 def back_up(database: Database, home: Path, path: Path, progress: Progress | None = None) -> Backup:
-    with TemporaryDirectory(prefix=STAGING, dir=home) as folder:
+    with files.staging(home) as folder:
         staged = Path(folder, "events.db")
         with closing(SQLite(staged)) as copy, copy.write() as target, database.read() as source:
             schema.create(copy, target)
@@ -56,7 +53,7 @@ def verified_copy(path: Path, home: Path, progress: Progress | None) -> Iterator
         raise Invalid(f"{path} is missing or empty")
     if journal.exists() and journal.stat().st_size:
         raise Refused(f"{path} is a store with part of its log in {journal.name}; run `hermes-es backup` on its home")
-    with TemporaryDirectory(prefix=STAGING, dir=home) as folder:
+    with files.staging(home) as folder:
         staged = Path(folder, "events.db")
         staged.touch(0o600)
         shutil.copyfile(path, staged)

@@ -1,6 +1,5 @@
 """`forget`: what an erasure covers, and carrying it out in short commands beside a running service."""
 
-import shutil
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
@@ -14,7 +13,7 @@ from hermes_es.domain.job import Job
 from hermes_es.domain.machine import Value
 from hermes_es.domain.session import Session
 from hermes_es.domain.times import show_time, utc
-from hermes_es.history.backup import STAGING
+from hermes_es.history.files import clear_staging
 from hermes_es.history.reports import Names
 from hermes_es.store.reader import Reader
 from hermes_es.store.rebuild import Progress
@@ -84,8 +83,7 @@ def carry_out(store: Store, spool: Spool, home: Path, plan: Plan, actor: str, pr
         for id in spool.runs():
             if (run := db.get(RUNS, id)) and run.job == stream:
                 spool.discard(id)
-    for folder in home.glob(f"{STAGING}*"):  # left by a backup or a restore that was killed
-        shutil.rmtree(folder)
+    clear_staging(home)
     store.finish_erasure()
     return plan.erasure.model_copy(update={"texts": erased})
 

@@ -1,12 +1,17 @@
 """Writing a file that is there whole or not at all, and that only its owner can read."""
 
+import fcntl
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 from hermes_es.domain.errors import Invalid
+
+_STAGING = "staging-"
 
 
 def destination(given: str | os.PathLike[str], home: Path) -> Path:
@@ -45,9 +50,32 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     sync(path.parent)
 
 
+@contextmanager
+def staging(home: Path) -> Iterator[str]:
+    """A folder in which to make a copy of the store. It is in the home, as SQLite needs a local disk."""
+    with _opened(home) as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        with TemporaryDirectory(prefix=_STAGING, dir=home) as folder:
+            yield folder
+
+
+def clear_staging(home: Path) -> None:
+    """Wait for the copies that are being made, and delete those whose process was killed."""
+    with _opened(home) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for folder in home.glob(f"{_STAGING}*"):
+            shutil.rmtree(folder)
+
+
 def sync(folder: Path) -> None:
+    with _opened(folder) as descriptor:
+        os.fsync(descriptor)
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator[int]:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        yield descriptor
     finally:
         os.close(descriptor)

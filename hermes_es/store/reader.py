@@ -15,7 +15,7 @@ from hermes_es.store import log, refold
 from hermes_es.store.database import Rows, Sql
 from hermes_es.store.layout import LAYOUTS
 from hermes_es.store.schema import NOTABLE
-from projections.view import R, View
+from projections.view import R, View, could_name
 
 Point = int | str | datetime | None
 """A position, a time as a person types it or as a datetime, or None for the present."""
@@ -43,7 +43,7 @@ class Reader:
         return rows[0] if rows else None
 
     def need(self, view: View[R], id: str) -> R:
-        if "\0" in id or (row := self.get(view, id)) is None:
+        if not could_name(id) or (row := self.get(view, id)) is None:
             raise NotFound(f"{id[:80]!r} is not among the {view.name}")
         return row
 

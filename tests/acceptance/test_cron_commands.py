@@ -156,3 +156,14 @@ def test_a_stopped_exec_ends_its_command_and_records_that(cli, live):
         assert process.wait(60) == 1
     assert not sleeper.is_running()
     assert [(run.status, run.reason) for run in live.runs.list()] == [("failed", "interrupted")]
+
+
+@pytest.mark.parametrize(("limit", "shown", "cut"), [(1, 2, "skips"), (2, 3, "skips"), (3, 4, None)])
+def test_the_table_of_runs_says_when_it_leaves_skips_out(cli, es, clock, limit, shown, cut):
+    es.jobs.add("job", schedule="every 1m", command="true")
+    for _ in range(4):
+        clock.at += 60_000_000
+        es.runs.claim_due()
+    done = cli("cron", "runs", "--limit", str(limit))
+    assert [row["STATUS"] for row in rows(done)] == ["skipped"] * (shown - 1) + ["claimed"]
+    assert done.stderr == (f"Of the {cut}, these are the latest {limit}. --limit shows more.\n" if cut else "")

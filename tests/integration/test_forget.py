@@ -1,3 +1,5 @@
+import fcntl
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -137,6 +139,27 @@ def test_an_unfinished_rebuild_and_a_killed_backup_go_too(es, home, monkeypatch)
     (home / "staging-left").mkdir()
     (home / "staging-left" / "events.db").write_text("SECRET")
     es.history.forget(session=KEY)
+    check_erased(es)
+
+
+def test_an_erasure_waits_for_a_backup_that_is_being_made(es, tmp_path, monkeypatch):
+    tell(es, "SECRET")
+    erasures, reached, flock = [], threading.Event(), fcntl.flock
+
+    def noting(descriptor, operation):
+        if operation == fcntl.LOCK_EX:
+            reached.set()
+        flock(descriptor, operation)
+
+    def erase_meanwhile(*_):
+        monkeypatch.setattr(fcntl, "flock", noting)
+        erasures.append(thread.submit(es.history.forget, session=KEY))
+        assert reached.wait(20)
+
+    with ThreadPoolExecutor(1) as thread:
+        made = es.history.backup(tmp_path / "backup.db", progress=erase_meanwhile)
+    assert erasures[0].result().texts
+    assert b"SECRET" in made.path.read_bytes()
     check_erased(es)
 
 

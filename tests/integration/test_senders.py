@@ -284,7 +284,10 @@ def test_apprise_sends_to_the_named_url(send, services):
     assert send("apprise:ops", "<b>hi</b>", apprise__ops=url) is None
     assert services.texts() == ["<b>hi</b>"]
     services.script.append((500, ""))
-    assert not send("apprise:ops", apprise__ops=url).permanent
+    refused = send("apprise:ops", apprise__ops=url)
+    assert (refused.permanent, refused.uncertain) == (False, False)
+    services.script.append(HANG)
+    assert send("apprise:ops", apprise__ops=url, delivery__timeout_seconds="0.2").uncertain
     assert send("apprise:other", apprise__ops=url).permanent
     assert send("apprise:ops", apprise__ops="nonsense").permanent
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+from operator import attrgetter
 
 import pytest
 
@@ -165,3 +166,12 @@ def test_rare_types_are_found_in_order_from_either_end(es):
 
 def test_an_agent_command_may_be_one_line(home):
     assert load_settings(home, {"HERMES_ES_AGENT__COMMAND": "tr 'a b' x"}).agent.command == ("tr", "a b", "x")
+
+
+@pytest.mark.parametrize(
+    "call", ["runs.start", "runs.claim", "jobs.pause", "queue.get", "sessions.get", "deliveries.drop", "history.why"]
+)
+def test_a_report_in_place_of_its_id_is_named_as_the_mistake(es, call):
+    es.jobs.add("job", schedule="manual", command="true")
+    with pytest.raises(Invalid, match="must be text, and this is of type RunReport"):
+        attrgetter(call)(es)(es.runs.claim("job"))

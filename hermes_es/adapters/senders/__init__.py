@@ -23,7 +23,7 @@ def configured_senders(settings: Settings) -> dict[str, Sender]:
     if settings.apprise:
         from hermes_es.adapters.senders.apprise import AppriseSender
 
-        senders["apprise"] = AppriseSender(settings.apprise)
+        senders["apprise"] = AppriseSender(settings.apprise, timeout)
     for platform in settings.hermes_send.platforms:
         from hermes_es.adapters.senders.hermes import HermesSender
 

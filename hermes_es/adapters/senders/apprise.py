@@ -1,5 +1,6 @@
 """Apprise, which reaches mail, push services and a hundred others, each by a URL."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from hermes_es.domain.delivery import SendFailure
 @dataclass(frozen=True)
 class AppriseSender:
     urls: Mapping[str, SecretStr]
+    timeout_seconds: float
 
     def split(self, text: str) -> list[str]:
         return [text]  # Apprise knows each service's limit
@@ -31,6 +33,12 @@ class AppriseSender:
         if service is None:
             return SendFailure(error=f"the setting apprise.{name} is missing, or is no Apprise URL", permanent=True)
         service.overflow_mode = apprise.OverflowMode.SPLIT
+        if service.socket_read_timeout == apprise.URLBase.socket_read_timeout:  # the URL has no `rto` of its own
+            service.socket_read_timeout = self.timeout_seconds
+        began = time.monotonic()
         if apprise.Apprise(service).notify(text, body_format=apprise.NotifyFormat.TEXT):
             return None
-        return SendFailure(error=f"Apprise could not notify {name}; its reason is in the service's log")
+        return SendFailure(
+            error=f"Apprise could not notify {name}; its reason is in the service's log",
+            uncertain=time.monotonic() - began >= service.socket_read_timeout,  # the only sign of a missing answer
+        )
