@@ -20,7 +20,14 @@ def row(workload, ours, peers, result, must, met):
 
 
 def ratio(workload, ours, peers, times, must, than):
-    row(workload, ours, peers, f"{times:.{1 if times >= 1 else 2}f}× {than}", f"{must}×", times >= must)
+    row(
+        workload,
+        ours,
+        peers,
+        f"{times:.{0 if times >= 20 else 1 if times >= 1 else 2}f}× {than}",
+        f"{must}×",
+        times >= must,
+    )
 
 
 def flat(workload, large, small, most, than):
@@ -84,21 +91,22 @@ def fire(_):
 
 
 def turn(_):
-    ours, hermes = workloads.turn(1000), sides.hermes("turn", 1000)
+    ours, hermes = in_turn(lambda: workloads.turn(1000), lambda: sides.hermes("turn", 1000))
     ratio("One turn among 1,000 sessions", ms(ours), f"Hermes {ms(hermes)}", hermes / ours, 25, "Hermes")
     flat("The same among 100,000", workloads.turn(100_000), ours, 1.5, "among 1,000")
 
 
 def rebuild(data):
-    ours, peak = workloads.rebuild(busy_home(data / "million", 1_000_000))
-    stock = sides.other("stock_read", 1_000_000)
+    home = busy_home(data / "million", 1_000_000)
+    (ours, peak), stock = in_turn(lambda: workloads.rebuild(home), lambda: sides.other("stock_read", 1_000_000))
     peers = f"stock eventsourcing only reads {stock:,.0f}"
     ratio("Events a second, rebuilding from 1M", f"{ours:,.0f}", peers, ours / stock, 0.4, "that")
     row("Its peak memory", f"{peak / MB:.0f} MB", "", "", "300 MB", peak < 300 * MB)
 
 
 def past(data):
-    ours, replay = workloads.past(busy_home(data / "million", 1_000_000))
+    home = busy_home(data / "million", 1_000_000)
+    ours, replay = in_turn(lambda: workloads.past(home), lambda: workloads.replay(home))
     ratio(
         "The slowest view `--at` an instant of 1M events",
         ms(ours),

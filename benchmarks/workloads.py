@@ -1,7 +1,6 @@
 """Our side of each workload, through the public API or the real command, with default durability."""
 
 import asyncio
-import gc
 import multiprocessing
 import random
 import statistics
@@ -9,6 +8,7 @@ import subprocess
 import sys
 import time
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from hermes_es.api import working
 from hermes_es.domain.times import SECOND
 from hermes_es.runtime.service import Service
 from hermes_es.store import log
+from hermes_es.store.bulk import uncollected
 from projections import VIEWS_OF
 from tests.support.clock import ManualClock
 from tests.support.programs import Served, wait_for
@@ -133,10 +134,8 @@ def watched(home, *args):
 
 
 def past(home):
-    """The slowest view's time at seven instants, and the time of a replay in memory to the same instants."""
+    """The slowest view's mean time at seven instants, on a new connection."""
     with hermes_es.connect(home) as es:
-        head = es.events.head()
-        points = [head * eighth // 8 for eighth in range(1, 8)]
         views = [
             es.jobs.list,
             es.sessions.list,
@@ -144,9 +143,13 @@ def past(home):
             es.recovery.list,
             lambda at: es.runs.list(limit=20, at=at),
         ]
-        slowest = max(sum(timed(lambda: view(at=point)) for point in points) for view in views)  # noqa: B023
-        gc.disable()  # as in a rebuild
-        rows, replays, began = {}, [], time.perf_counter()
+        return max(statistics.mean(timed(partial(view, at=point)) for point in _instants(es)) for view in views)
+
+
+def replay(home):
+    """The mean time of a replay in memory to the same instants."""
+    with hermes_es.connect(home) as es, uncollected():
+        points, rows, replays, began = _instants(es), {}, [], time.perf_counter()
         for after, until in zip([0, *points], points, strict=False):
             with es.wiring.store.read() as db:
                 for record in chain.from_iterable(log.replay(db.sql, after, until)):
@@ -154,8 +157,11 @@ def past(home):
                         for id in view.keys(record):
                             rows[view.name, id] = view.fold(rows.get((view.name, id)) or view.row(id), record)
             replays.append(time.perf_counter() - began)
-    gc.enable()
-    return slowest / len(points), statistics.mean(replays)
+    return statistics.mean(replays)
+
+
+def _instants(es):
+    return [es.events.head() * eighth // 8 for eighth in range(1, 8)]
 
 
 def command(home, *args):

@@ -16,7 +16,7 @@ from hermes_es.store.database import Rows, Sql
 from hermes_es.store.filelock import WriteLock
 
 TAIL_SECONDS = 0.05
-_ROWS_AT_ONCE = 512
+_ROWS_AT_ONCE = 1024
 _BULK_ROWS = 5000
 _SHARED_FILE_SYSTEMS = ("nfs", "cifs", "smb", "9p", "virtiofs", "fuse.sshfs", "fuse.grpcfuse", "afpfs")
 _WRITER_PRAGMAS = (
