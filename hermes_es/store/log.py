@@ -1,7 +1,7 @@
 """Reading events."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import chain, starmap
+from itertools import chain
 from typing import Any, TypeVar
 
 from hermes_es.domain.machine import Record
@@ -92,7 +92,7 @@ def _with_text(rows: Rows, text: Collection[str]) -> list[int | None]:
 
 def _records(sql: Sql, rows: Rows, text: Collection[str]) -> list[Record]:
     bodies = _contents(sql, "body", _with_text(rows, text))
-    return [to_record(*row, bodies.get(row[0])) for row in rows] if bodies else list(starmap(to_record, rows))
+    return [to_record(row[0], row[1], row[2], row[3], row[4], bodies.get(row[0])) for row in rows]
 
 
 def _contents(sql: Sql, column: str, positions: Iterable[int | None]) -> dict[int, Any]:
