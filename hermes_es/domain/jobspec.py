@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, field_validator, model_validator
 
 from hermes_es.domain.address import Address, Label, read_target
 from hermes_es.domain.errors import validated
@@ -89,6 +89,14 @@ class JobSpec(Task, Policy):
 
     schedule: Text
     tz: Text | None = None
+
+    @field_validator("id")
+    @classmethod
+    def _fits_in_a_url(cls, id: str) -> str:
+        """Not a rule of `Task`, which must read whatever the log holds."""
+        if id in (".", ".."):
+            raise ValueError("it cannot be . or .., which no URL can hold as a part of its path")
+        return id
 
     @model_validator(mode="after")
     def _has_one_kind_of_work(self) -> Self:

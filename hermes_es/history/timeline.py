@@ -132,7 +132,12 @@ def find_jobs(db: Reader, text: str, offset: int, limit: int, since: int) -> lis
     where = (
         f"(status NOT IN ('removed', 'forgotten') OR changed > {since}) AND (? OR {_holds('folded_name')} OR ref = ?)"
     )
-    return _page(db, JOBS, where, (not text, text.casefold(), text), "opened", offset, limit)
+    params = (not text, text.casefold(), text)
+    if not db.is_past:
+        return _page(db, JOBS, where, params, "opened", offset, limit)
+    # Only a later definition can rename a job, or bring back one that was removed.
+    could_match = db.among(f"({where} OR defined > {db.position})", params)
+    return list(could_match.select(JOBS, where, params, limit=offset + limit)[offset:])
 
 
 def find_sessions(db: Reader, text: str, offset: int, limit: int, where: str = "TRUE") -> list[Session]:
@@ -147,7 +152,7 @@ def _holds(column: str) -> str:
 
 
 def _page(db: Reader, view: View[R], where: str, params: Sequence[object], order: str, skip: int, size: int) -> list[R]:
-    """Rows are chosen in the present table, so that only those of one page are refolded."""
+    """`where` is asked of the present table, so that only the rows of one page are decoded or refolded."""
     statement = f"SELECT id FROM {view.name} WHERE opened <= ? AND {where} ORDER BY {order} LIMIT {size} OFFSET {skip}"
     return [db.need(view, id) for (id,) in db.sql.run(statement, (db.position, *params))]
 

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.resources import files
 
 import httpx
 import pytest
@@ -67,6 +68,15 @@ def start_run(served, job):
 
 def head(served):
     return served.http.get("/api/events/head").json()["position"]
+
+
+def hold(page, pattern, act):
+    """Do `act`, and keep back the first request that matches. The result lets it through."""
+    held = []
+    page.route(pattern, lambda route: held.append(route), times=1)
+    act()
+    wait_for(lambda: page.evaluate("true") and held, "the request")  # Playwright runs handlers only during a call
+    return held[0].continue_
 
 
 def test_a_job_is_created_in_the_form_and_watched_as_it_runs(page, served, home):
@@ -169,6 +179,103 @@ def test_the_log_is_filtered(page, served):
     page.get_by_role("link", name="Log").click()
     expect(page.locator("td code")).to_have_text(["job.created", "node.started"])
     expect(page.get_by_label("Type")).to_be_empty()
+    page.get_by_label("Type").fill("node")
+    page.keyboard.press("Enter")
+    expect(page.locator("td code")).to_have_text(["node.started"])
+    page.go_back()
+    expect(page.get_by_label("Type")).to_be_empty()
+    expect(page.get_by_label("Type")).to_be_focused()
+
+
+def test_a_frozen_service_is_noticed_and_requests_to_it_are_given_up(page, served):
+    add_job(served, "backup")
+    page.clock.install()
+    page.reload()
+    expect(button(page, "Pause backup")).to_be_visible()
+    page.clock.pause_at(page.evaluate("Date.now() / 1000") + 5)
+    served.process.send_signal(signal.SIGSTOP)
+    try:
+        button(page, "Pause backup").click()
+        page.clock.run_for(15_000)
+        expect(page.get_by_role("alert")).to_contain_text("does not answer")
+        with page.expect_event("requestfailed", lambda request: request.method == "GET"):
+            page.clock.run_for(47_000)
+        expect(page.locator("#toast")).to_contain_text("may still have made the change")
+    finally:
+        served.process.send_signal(signal.SIGCONT)
+    page.clock.resume()
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_a_slow_page_holds_up_neither_another_page_nor_another_instant(page):
+    hold(page, "**/api/console/timeline*", page.get_by_role("link", name="Timeline").click)
+    page.get_by_role("link", name="Log").click()
+    expect(title(page)).to_have_text("Log")
+    hold(page, "**/api/events?*at=0*", button(page, "Previous event").click)
+    button(page, "Next event").click()
+    expect(page.locator(".step")).to_contain_text("node.started")
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_saving_sends_only_what_was_changed_in_the_form(page, served):
+    job = add_job(served, "backup")
+    go(page, f"edit?id={job}")
+    page.get_by_label("Name").fill("mine")
+    for text in ("false", "true"):
+        page.get_by_label("Command").fill(text)
+    served.http.patch(f"/api/jobs/{job}", json={"name": "theirs", "command": "echo theirs"}).raise_for_status()
+    expect(title(page)).to_have_text("Edit theirs")
+    button(page, "Save").click()
+    expect(title(page)).to_have_text("mine")
+    expect(page.locator("pre")).to_have_text("$ echo theirs")
+
+    go(page, f"edit?id={job}")
+    page.get_by_label("Ask the agent").check()
+    page.get_by_label("Prompt").fill("Say hello")
+    button(page, "Save").click()
+    expect(page.locator("pre")).to_have_text("Say hello")
+
+
+@pytest.mark.parametrize(("schedule", "told"), [("every 2h", "backup is saved"), ("never", "Saving backup: Schedule")])
+def test_a_late_answer_to_save_is_told_and_leaves_the_next_page_alone(page, served, schedule, told):
+    go(page, f"edit?id={add_job(served, 'backup')}")
+    page.get_by_label("Schedule").fill(schedule)
+    release = hold(page, "**/api/jobs/*", button(page, "Save").click)
+    go(page, "edit")
+    page.get_by_label("Name").fill("half typed")
+    release()
+    expect(page.locator("#toast")).to_contain_text(told)
+    assert page.evaluate("location.hash") == "#/edit"
+    expect(page.get_by_label("Name")).to_have_value("half typed")
+
+
+def test_a_zone_that_the_browser_does_not_know_is_shown_as_utc(home, serve, visit, tmp_path):
+    (tmp_path / "Nowhere").write_bytes(files("tzdata").joinpath("zoneinfo/Etc/GMT-2").read_bytes())
+    (home / "config.toml").write_text('timezone = "Nowhere"')
+    served = serve(env={"PYTHONTZPATH": str(tmp_path)})
+    page = visit(f"{served.url}/?token={served.token}")
+    expect(page.locator(".zone")).to_have_text("UTC")
+    go(page, "edit")
+    page.get_by_label("Schedule").fill("0 3 * * *")
+    expect(page.locator("aside li")).to_contain_text(["01:00:00"] * 5)
+    expect(page.locator("aside")).to_contain_text("These are in UTC")
+
+
+def test_a_position_past_the_head_shows_the_last_event(page, served):
+    add_job(served, "backup")
+    go(page, "?at=999999")
+    expect(page.get_by_role("link", name="backup")).to_be_visible()
+    expect(page.locator(".reading")).to_contain_text(f"Event {head(served)} of")
+    expect(page).to_have_url(re.compile(f"at={head(served)}$"))
+
+
+def test_a_forgotten_job_offers_nothing_to_do(page, served, cli):
+    job = add_job(served, "backup")
+    served.http.delete(f"/api/jobs/{job}").raise_for_status()
+    cli("forget", "--job", job, "--yes")
+    go(page, f"job?id={job}")
+    expect(page.locator(".facts .badge")).to_contain_text("forgotten")
+    expect(page.locator(".heading .actions")).to_be_empty()
 
 
 def test_nothing_shows_without_the_token_and_a_read_only_one_cannot_act(served, visit):

@@ -9,6 +9,8 @@ from hermes_es.api.calls import BlockingDoor, TransactionDoor
 from hermes_es.api.connection import Api
 from hermes_es.api.console import Console
 from hermes_es.domain.errors import Invalid
+from hermes_es.domain.job import JobCreated
+from hermes_es.domain.jobspec import Task
 from hermes_es.domain.run import RunClaimed, RunCompleted, RunStarted
 from hermes_es.domain.times import DAY, HOUR, MINUTE, SECOND, utc
 from hermes_es.history.timeline import CELLS, MOST_BARS
@@ -141,11 +143,43 @@ def test_pages_hold_every_job_once_and_a_filter_is_plain_text(es, console, clock
     pages = [console.jobs("", page) for page in (0, 1)]
     assert [row.job.name for page in pages for row in page.rows] == names
     assert [page.more for page in pages] == [True, False]
-    assert console.jobs(at=then).rows[0].job.name == "digest"
+    assert [row.job.name for page in (0, 1) for row in console.jobs("", page, at=then).rows] == ["digest", *names]
     assert [row.job.name for row in console.jobs("%_'S").rows] == names[-1:]
     assert [lane.name for lane in lanes(console, clock.at, clock.at + 1, "job29").jobs] == ["Job29"]
     with pytest.raises(Invalid, match="must end after"):
         lanes(console, clock.at, clock.at)
+
+
+def test_jobs_in_the_past_are_found_by_what_they_were_then(es, console, clock, wait):
+    for id in ("renamed", "back", "erased", "doomed"):
+        es.jobs.add(id, name=f"{id} alpha", schedule="manual", command="true")
+    es.jobs.remove("back")
+    es.jobs.remove("erased")
+    wait(HOUR)
+    es.runs.complete(begin(es))
+    then = es.events.head()
+    es.jobs.edit("renamed", name="beta")
+    es.jobs.add("back", name="back alpha", schedule="manual", command="true")
+    es.history.forget(job="erased")
+    es.jobs.remove("doomed")
+    alphas = ["renamed", "doomed"]
+    for text, ids in {"": ["digest", *alphas], "alpha": alphas, "beta": []}.items():
+        assert [row.job.id for row in console.jobs(text, at=then).rows] == ids
+        assert [lane.id for lane in lanes(console, clock.at - MINUTE, clock.at, text, at=then).jobs] == ids
+    assert [row.job.id for row in console.jobs("alpha").rows] == ["back"]
+
+
+@pytest.mark.parametrize("id", [".", ".."])
+def test_an_id_that_no_url_can_hold_is_refused_but_still_read(es, console, id):
+    with pytest.raises(Invalid, match="id: it cannot be"):
+        es.jobs.add(id, schedule="manual", command="true")
+
+    def record(tx):
+        like = schedule.find(tx, "digest")
+        tx.append(schedule.JOBS, "old", JobCreated(schedule=like.schedule, policy=like.policy, task=Task(id=id)))
+
+    es.wiring.store.execute(record, "test")
+    assert [row.job.id for row in console.jobs().rows] == ["digest", id]
 
 
 def test_trouble_counts_runs_by_when_they_ended(es, console, wait):

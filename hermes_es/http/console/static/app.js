@@ -1,8 +1,8 @@
 // The frame: it draws the page that the URL names, and draws it again whenever something may have changed.
 
-import { finishSignIn, get, Problem } from "./api.js";
+import { beginReads, finishSignIn, get, Problem } from "./api.js";
 import { h, patch } from "./dom.js";
-import { sentence } from "./format.js";
+import { shownZone } from "./format.js";
 import job from "./pages/job.js";
 import edit from "./pages/job-form.js";
 import log from "./pages/log.js";
@@ -12,13 +12,14 @@ import session from "./pages/session.js";
 import sessions from "./pages/sessions.js";
 import signIn from "./pages/sign-in.js";
 import timeline from "./pages/timeline.js";
-import { pastBanner, placeThumb, scrubber, step } from "./scrubber.js";
+import { clampPosition, pastBanner, placeThumb, scrubber, step } from "./scrubber.js";
 import { here, isPast, link, readAddress, state } from "./state.js";
 
 const PAGES = new Map(Object.entries({ "": overview, timeline, sessions, log, job, edit, run, session }));
 const TABS = { "": "Overview", timeline: "Timeline", sessions: "Sessions", log: "Log" };
 const LOOK_MS = 1000;
 const STALE_MS = 2500; // health, silence and a run's output change without an event
+const SILENT_MS = 10_000; // a frozen service accepts a request, so only the wait shows it
 const REST = 4; // a page that is costly to answer rests this many times as long, to spare the service
 const subjectOfPage = () => `${state.page} ${state.params.id}`;
 const [top, main, footer] = ["top", "page", "scrubber"].map((id) => document.getElementById(id));
@@ -27,6 +28,7 @@ const drawn = { subject: null, head: null, at: 0, took: 0 };
 let busy = false;
 let wanted = false;
 let offline = false;
+let reads;
 
 /** One drawing at a time, however fast the scrubber moves. The last is of the latest state. */
 async function update(asked) {
@@ -50,25 +52,36 @@ async function update(asked) {
 async function draw(forced) {
   const [subject, began] = [subjectOfPage(), Date.now()];
   if (!forced && began - drawn.at < REST * drawn.took) return;
+  reads = beginReads();
+  const silence = setTimeout(warnOfSilence, SILENT_MS);
   try {
     state.caller ??= await get("whoami", { at: null });
+    await clampPosition();
     state.instant = await get("console/instant");
     if (!forced && !offline && state.instant.head === drawn.head && Date.now() - drawn.at < STALE_MS) return;
     const [content, controls] = await Promise.all([(PAGES.get(state.page) ?? nowhere)().catch(explained), scrubber()]);
-    if (subject !== subjectOfPage()) return;
+    if (reads.signal.aborted) return;
     offline = false;
     patch(footer, controls);
     show(subject, content);
     drawn.took = Date.now() - began;
   } catch (problem) {
     if (!(problem instanceof Problem)) throw problem;
+    if (reads.signal.aborted) return;
     offline = [0, 503].includes(problem.status);
     if (problem.status === 401) {
       state.caller = state.instant = null;
       patch(footer);
       show("sign-in", signIn(refused));
     } else if (!offline) show(subject, explained(problem));
+  } finally {
+    clearTimeout(silence);
   }
+  patch(top, header());
+}
+
+function warnOfSilence() {
+  offline = true;
   patch(top, header());
 }
 
@@ -92,7 +105,7 @@ function explained(problem) {
   if (!problem.status || [401, 503].includes(problem.status)) throw problem;
   const title = problem.status !== 404 ? "This cannot be shown" : isPast() ? "Not here at this instant" : "Not found";
   const [label, href] = isPast() ? ["Show the present", here({ at: null })] : ["Go to the overview", link("")];
-  return h("div.notice", h("h1", title), h("p", sentence(problem.message)), h("a.button", { href }, label));
+  return h("div.notice", h("h1", title), h("p", problem.message), h("a.button", { href }, label));
 }
 
 function header() {
@@ -112,7 +125,7 @@ function header() {
             "Simulated data",
           ),
         caller?.read_only && h("span.label", "Read-only token"),
-        instant && h("span.zone", instant.tz),
+        instant && h("span.zone", shownZone(instant.tz)),
       ),
     ),
     offline &&
@@ -128,7 +141,14 @@ function header() {
 
 function navigate() {
   readAddress();
+  reads?.abort();
   update(true);
+}
+
+/** An outdated drawing is given up here and not at once, or nothing would be drawn while the slider moves. */
+function look() {
+  if (wanted) reads.abort();
+  else if (!document.hidden && (offline || (state.instant && !isPast()))) update(false);
 }
 
 addEventListener("hashchange", navigate);
@@ -137,5 +157,5 @@ addEventListener("keydown", ({ key, target, metaKey }) => {
   const typing = target.matches("input:not([type=range]), textarea, select");
   if (state.instant && !typing && !metaKey && (key === "[" || key === "]")) step(key === "[" ? -1 : 1);
 });
-setInterval(() => !document.hidden && (offline || (state.instant && !isPast())) && update(false), LOOK_MS);
+setInterval(look, LOOK_MS);
 navigate();

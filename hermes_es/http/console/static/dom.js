@@ -1,5 +1,10 @@
 // Building elements, and updating a page in place. Strings only ever become text nodes or attribute values.
 
+// A filter shows what the URL says, unless it was typed in since the last navigation.
+let typedIn = new WeakSet();
+addEventListener("input", ({ target }) => typedIn.add(target), { capture: true });
+addEventListener("hashchange", () => (typedIn = new WeakSet()));
+
 /** `h("a.button", {href}, "Edit")`. `key` names a row, `on` holds handlers, and `style` is an object. */
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
@@ -61,7 +66,6 @@ function patchNode(node, fresh) {
     if (node.data !== fresh.data) node.data = fresh.data;
     return;
   }
-  const searched = node.defaultValue;
   for (const name of new Set([...node.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     if (name === "open" || value === node.getAttribute(name)) continue;
@@ -69,9 +73,7 @@ function patchNode(node, fresh) {
     else if (value === null) node.removeAttribute(name);
     else node.setAttribute(name, value);
   }
-  if (node.type === "search" && searched !== node.defaultValue && node !== document.activeElement) {
-    node.value = node.defaultValue; // a filter follows the URL, as after the back button
-  }
+  if (node.type === "search" && !typedIn.has(node) && node.value !== node.defaultValue) node.value = node.defaultValue;
   listen(node, fresh.handlers);
   patchChildren(node, fresh);
 }

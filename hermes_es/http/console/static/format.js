@@ -24,9 +24,22 @@ export const number = (value) => value.toLocaleString("en");
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const clip = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
 
-export function clock(time, parts, timeZone = state.instant.tz, locale = "en-GB") {
-  const key = JSON.stringify([parts, timeZone, locale]);
-  if (!formats.has(key)) formats.set(key, new Intl.DateTimeFormat(locale, { ...parts, timeZone, hourCycle: "h23" }));
+/** UTC stands in for a zone that the service knows and the browser does not, such as `localtime`. */
+export function shownZone(timeZone) {
+  try {
+    new Intl.DateTimeFormat("en", { timeZone });
+    return timeZone;
+  } catch (error) {
+    if (!(error instanceof RangeError)) throw error;
+    return "UTC";
+  }
+}
+
+export function clock(time, parts, zone = state.instant.tz, locale = "en-GB") {
+  const key = JSON.stringify([parts, zone, locale]);
+  if (!formats.has(key)) {
+    formats.set(key, new Intl.DateTimeFormat(locale, { ...parts, timeZone: shownZone(zone), hourCycle: "h23" }));
+  }
   return formats.get(key).format(new Date(time)).replaceAll(",", "");
 }
 
@@ -50,6 +63,8 @@ export function duration(length) {
   const rest = Math.floor((length % unit) / part);
   return `${Math.floor(length / unit)}${name}${rest ? ` ${rest}${partName}` : ""}`;
 }
+
+export const lasted = (seconds) => seconds !== null && duration(seconds * SECOND);
 
 /** Relative to the instant that is being shown. */
 export function relative(time) {

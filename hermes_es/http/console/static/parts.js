@@ -1,7 +1,7 @@
 // The pieces that pages are made of.
 
 import { h, patch } from "./dom.js";
-import { clip, iso, relative, sentence, stamp, words } from "./format.js";
+import { clip, iso, relative, stamp, words } from "./format.js";
 import { adjust, here, isPast, link, refresh, state } from "./state.js";
 
 const TOAST_MS = 6000;
@@ -17,7 +17,7 @@ let toastTimer;
 
 export const tone = (status) => Object.keys(TONES).find((name) => TONES[name].includes(status)) ?? "quiet";
 export const sign = (name) => h("span.sign", { class: name, "aria-hidden": "true" }, SIGNS[name]);
-export const badge = (status) => h("span.badge", { class: tone(status) }, sign(tone(status)), words(status));
+export const badge = (status, look = tone(status)) => h("span.badge", { class: look }, sign(look), words(status));
 export const muted = (...content) => h("span.muted", content);
 export const empty = (...content) => h("p.empty", content);
 export const when = (time) => time && h("time", { datetime: iso(time), title: relative(time) }, stamp(time));
@@ -98,7 +98,7 @@ export function action(label, perform, { ask, key = label, about } = {}) {
   async function click({ currentTarget: button }) {
     if (button.working || !canWrite() || (ask && !confirm(ask))) return;
     button.working = true;
-    await perform().then(toast, (problem) => toast(sentence(problem.message), "bad"));
+    await perform().then(toast, (problem) => toast(problem.message, "bad"));
     button.working = false;
     refresh();
   }

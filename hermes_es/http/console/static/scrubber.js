@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { clip, duration, iso, ms, number, sentence, stamp, words } from "./format.js";
+import { clip, duration, iso, ms, number, sentence, shownZone, stamp, words } from "./format.js";
 import { muted, toast } from "./parts.js";
 import { adjust, isPast, state } from "./state.js";
 
@@ -12,6 +12,13 @@ const typedPosition = () => (/^\d+$/.test(state.params.at ?? "") ? Number(state.
 
 /** A position inside a command shows its own event, though the pages stop only after whole commands. */
 const position = () => typedPosition() ?? state.instant.position;
+
+/** An address may name a position that the log has not reached. It becomes the last one. */
+export async function clampPosition() {
+  if (typedPosition() <= (state.instant?.head ?? 0)) return;
+  const { head } = await get("console/instant", { at: null });
+  if (typedPosition() > head) adjust({ at: String(head) });
+}
 
 export function step(by) {
   if (by > 0 && !isPast()) return;
@@ -41,11 +48,11 @@ async function goTo(event) {
   event.preventDefault();
   const at = event.target.elements.to.value.trim().replace(/^#/, "");
   try {
-    const found = await get("console/instant", { at });
+    const found = await get("console/instant", { at }, null); // it is no part of a drawing, so it outlives one
     adjust({ at: /^(now)?$/i.test(at) ? null : /^\d+$/.test(at) ? at : found.time });
     event.target.reset();
   } catch (problem) {
-    toast(sentence(problem.message), "bad");
+    toast(problem.message, "bad");
   }
 }
 
@@ -94,7 +101,7 @@ export function pastBanner() {
   return h(
     "p.banner.past",
     h("strong", "The past, read-only."),
-    ` As it was on ${stamp(time)} ${tz}, ${duration(ms(now) - ms(time))} ago.`,
+    ` As it was on ${stamp(time)} ${shownZone(tz)}, ${duration(ms(now) - ms(time))} ago.`,
   );
 }
 

@@ -2,12 +2,14 @@
 
 import { get, path, send } from "../api.js";
 import { h } from "../dom.js";
-import { relative, sentence, stamp } from "../format.js";
+import { relative, sentence, shownZone, stamp } from "../format.js";
 import { canWrite, heading, muted, toast } from "../parts.js";
 import { link, refresh, state } from "../state.js";
 import { CATCH_UP, OVERLAP } from "./job.js";
 
 const BLANK = { catch_up: "once", overlap: "skip" };
+const WORK = { prompt: ["prompt", "skills", "script"], command: ["command"] };
+const kindOf = (job) => (job.command ? "command" : "prompt");
 const asText = (value) => (Array.isArray(value) ? value.join(", ") : String(value ?? ""));
 
 export default async function jobForm() {
@@ -29,11 +31,7 @@ export default async function jobForm() {
       ),
     );
   const kind = (value, label) =>
-    h(
-      "label",
-      h("input", { type: "radio", name: "kind", value, checked: value === (job.command ? "command" : "prompt") }),
-      label,
-    );
+    h("label", h("input", { type: "radio", name: "kind", value, checked: value === kindOf(job) }), label);
   const [live, seconds] = [{ on: { input: refresh } }, { type: "number", min: 0, step: "any" }];
   const fields = [
     field("Name", "name", { required: true }),
@@ -76,10 +74,10 @@ export default async function jobForm() {
       h("a.button", { href: id ? link("job", { id }) : link("") }, "Cancel"),
     ),
   ];
-  const submit = (event) => save(event, job);
+  const on = { input: (event) => remember(event, job), submit: (event) => save(event, job) };
   return [
     heading(id ? `Edit ${job.name}` : "New job"),
-    h("form.card.editor", { "data-job": id, on: { submit } }, h("fieldset", { disabled: !canWrite() }, fields)),
+    h("form.card.editor", { "data-job": id, on }, h("fieldset", { disabled: !canWrite() }, fields)),
   ];
 }
 
@@ -94,30 +92,55 @@ async function preview(job, schedule, tz) {
       ? { ...job, times: await get("upcoming", { job: job.id }) }
       : await get("preview", { schedule, tz, at: null });
     const times = found.times.map((time) => h("li", stamp(time, found.tz), muted(relative(time))));
-    return [h("p.answer", { role: "status" }, sentence(found.reading)), h("ol.upcoming", times)];
+    const shown = shownZone(found.tz);
+    return [
+      h("p.answer", { role: "status" }, sentence(found.reading)),
+      h("ol.upcoming", times),
+      shown !== found.tz && muted(`These are in ${shown}, as the browser does not know the zone ${found.tz}.`),
+    ];
   } catch (problem) {
     if (problem.status !== 400) throw problem;
-    return h("p.problem", { role: "status" }, sentence(problem.message));
+    return h("p.problem", { role: "status" }, problem.message);
   }
 }
+
+/** A field stops following the job once it is typed in. So a change is judged against what it showed until then. */
+function remember({ currentTarget: form, target: { name } }, job) {
+  form.baseline ??= {};
+  form.baseline[name] ??= name === "kind" ? kindOf(job) : asText(job[name]);
+}
+
+function edits(form, job) {
+  const values = Object.fromEntries(new FormData(form));
+  const changed = Object.keys(form.baseline ?? {}).filter((name) => values[name] !== form.baseline[name]);
+  const hidden = WORK[values.kind === "command" ? "prompt" : "command"];
+  const given = changed.filter((name) => name !== "kind" && !hidden.includes(name));
+  const cleared = changed.includes("kind") ? hidden.filter((name) => asText(job[name])) : [];
+  return Object.fromEntries([
+    ...given.map((name) => [name, values[name] || null]),
+    ...cleared.map((name) => [name, null]),
+  ]);
+}
+
+/** A form stays in the document until the next page is drawn. */
+const isOpen = (form) => form.isConnected && state.page === "edit" && (state.params.id ?? "") === form.dataset.job;
 
 async function save(event, job) {
   event.preventDefault();
   const form = event.target;
   if (form.working) return;
-  const { kind, ...values } = Object.fromEntries(new FormData(form));
-  Object.assign(values, kind === "command" ? { prompt: "", skills: "", script: "" } : { command: "" });
-  const changed = Object.entries(values).filter(([name, value]) => value !== asText(job[name]));
-  const body = Object.fromEntries(changed.map(([name, value]) => [name, value || null]));
+  const [body, name] = [edits(form, job), form.elements.name.value];
   form.working = true;
   try {
     let { id } = job;
     if (!id) id = (await send("POST", "jobs", body)).job.id;
-    else if (changed.length) await send("PATCH", path`jobs/${id}`, body);
-    toast(`${values.name} is saved.`);
-    location.hash = link("job", { id });
+    else if (Object.keys(body).length) await send("PATCH", path`jobs/${id}`, body);
+    toast(`${name} is saved.`);
+    if (isOpen(form)) location.hash = link("job", { id });
+    else form.working = false;
   } catch (problem) {
-    Object.assign(form, { working: false, problem: sentence(problem.message) });
-    refresh();
+    Object.assign(form, { working: false, problem: problem.message });
+    if (isOpen(form)) refresh();
+    else toast(`Saving ${name}: ${problem.message}`, "bad");
   }
 }

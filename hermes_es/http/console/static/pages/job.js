@@ -1,6 +1,6 @@
 import { get, path, send } from "../api.js";
 import { h } from "../dom.js";
-import { clip, duration, number, SECOND, stamp, words } from "../format.js";
+import { clip, lasted, number, stamp, words } from "../format.js";
 import {
   action,
   ago,
@@ -25,6 +25,7 @@ import { cancel } from "./run.js";
 export const CATCH_UP = { once: "Run the newest", skip: "Skip if late", all: "Run all" };
 export const OVERLAP = { skip: "Skip the slot", queue: "Run it afterwards", allow: "Run both at once" };
 const LIMIT = 20;
+const isGone = (status) => ["removed", "forgotten"].includes(status);
 
 export function nextRun(job) {
   if (job.overdue) return [badge("overdue"), h("small", "due ", ago(job.next_run_at))];
@@ -36,7 +37,7 @@ export function jobActions({ id, name, state: status }) {
   const post = (label, verb, told, key) =>
     action(label, () => send("POST", path`jobs/${id}/${verb}`).then(() => `${name} ${told}.`), { key, about: name });
   return [
-    status !== "removed" && post("Run now", "run", "was started"),
+    !isGone(status) && post("Run now", "run", "was started"),
     status === "scheduled" && post("Pause", "pause", "is paused", "switch"),
     ["paused", "error"].includes(status) && post("Resume", "resume", "is resumed", "switch"),
   ];
@@ -56,7 +57,7 @@ export default async function jobPage() {
       job.name,
       `Job · ${job.reading}`,
       jobActions(job),
-      job.state !== "removed" && [
+      !isGone(job.state) && [
         writeLink("Edit", link("edit", { id: job.id })),
         action("Remove", remove, { ask: `Remove ${job.name}? Its history stays.` }),
       ],
@@ -91,7 +92,7 @@ function runTable(runs) {
     Run: (run) => runLink(run.id),
     Status: (run) => badge(run.status),
     Claimed: (run) => when(run.claimed_at),
-    Took: (run) => run.duration_seconds !== null && duration(run.duration_seconds * SECOND),
+    Took: (run) => lasted(run.duration_seconds),
     Source: (run) => words(run.source),
     Delivery: (run) => (tone(run.delivery) === "bad" ? h("b.problem", run.delivery) : run.delivery),
     "": (run) => (run.finished_at ? excerpt(run.error) : cancel(run)),

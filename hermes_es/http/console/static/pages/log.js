@@ -52,6 +52,6 @@ async function events(filters) {
     return [table(rows, columns, "No event matches."), olderPages(rows)];
   } catch (problem) {
     if (![400, 404].includes(problem.status)) throw problem;
-    return h("p.empty.problem", { role: "alert" }, sentence(problem.message));
+    return h("p.empty.problem", { role: "alert" }, problem.message);
   }
 }

@@ -69,15 +69,15 @@ function verdict(health, { unknown, failed, suspended, undelivered }) {
     h(
       "dl.gauges",
       gauge("Scheduler", scheduler, scheduler !== "Ticking" && "warn"),
-      gauge("Overdue jobs", health.overdue.length, "warn"),
-      gauge("Unknown runs, 24 h", unknown.total, "doubt"),
-      gauge("Failed runs, 24 h", failed.total, "bad"),
-      gauge("Suspended sessions", suspended.total, "bad"),
-      gauge("Undelivered", undelivered.total, "bad"),
+      tally("Overdue jobs", health.overdue.length, "warn"),
+      tally("Unknown runs, 24 h", unknown.total, "doubt"),
+      tally("Failed runs, 24 h", failed.total, "bad"),
+      tally("Suspended sessions", suspended.total, "bad"),
+      tally("Undelivered", undelivered.total, "bad"),
     ),
     h(
       "ul.troubles",
-      some(problems, (text) => item(text, h("span.badge.warn", sign("warn"), "scheduler"), text)),
+      some(problems, (text) => item(text, badge("scheduler", "warn"), text)),
       some(unknown, runItem, link("log", { type: "run.unknown" })),
       some(failed, runItem, link("log", { type: "run.failed" })),
       some(suspended, sessionItem, link("log", { type: "session.suspended" })),
@@ -90,10 +90,9 @@ function verdict(health, { unknown, failed, suspended, undelivered }) {
   );
 }
 
-function gauge(name, value, alarm) {
-  const raised = Boolean(value) && alarm;
-  return h("div", { class: raised || null }, h("dt", name), h("dd", number(value), raised && sign(alarm)));
-}
+const gauge = (name, text, alarm) =>
+  h("div", { class: alarm || null }, h("dt", name), h("dd", text, alarm && sign(alarm)));
+const tally = (name, total, alarm) => gauge(name, number(total), total > 0 && alarm);
 
 function some({ total, rows }, render, href) {
   const rest = total - rows.length;
@@ -123,7 +122,7 @@ function sessionItem(session) {
 }
 
 function deliveryItem({ id, kind, status, target, error, queued_at }) {
-  const label = h("span.badge.bad", sign("bad"), "undelivered");
+  const label = badge("undelivered", "bad");
   const name = h("a.name", { href: link("log", { why: id }) }, `${kind} for ${target}`);
   return item(id, label, [name, muted(` ${status}`, error && `: ${clip(error, 160)}`)], queued_at);
 }

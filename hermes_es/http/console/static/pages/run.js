@@ -1,6 +1,6 @@
 import { get, path, send } from "../api.js";
 import { h } from "../dom.js";
-import { duration, iso, ms, number, SECOND, words } from "../format.js";
+import { iso, lasted, ms, number, SECOND, words } from "../format.js";
 import { action, badge, card, empty, excerpt, facts, heading, jobLink, muted, table, when, whyCard } from "../parts.js";
 import { isPast, link, state } from "../state.js";
 
@@ -37,14 +37,13 @@ export default async function runPage() {
 }
 
 function details(run) {
-  const length = (seconds) => seconds !== null && duration(seconds * SECOND);
   return facts({
     Slot: when(run.scheduled_for),
     Claimed: when(run.claimed_at),
     "Last sign of life": when(run.progress_at),
     Ended: when(run.finished_at),
-    Took: length(run.duration_seconds),
-    "Silent for": length(run.silent_seconds),
+    Took: lasted(run.duration_seconds),
+    "Silent for": lasted(run.silent_seconds),
     Source: words(run.source) + (run.attempt > 1 ? `, attempt ${run.attempt}` : ""),
     Reason: words(run.reason),
     "Exit code": run.exit_code,

@@ -14,7 +14,7 @@ export default async function sessionPage() {
     get(path`sessions/${id}`),
     get("queue", { session: id, limit: LIMIT }),
     get("messages", { session: id, before, limit: LIMIT }),
-    get("session-ids", { session: id, limit: LIMIT }),
+    get("session-ids", { session: id, limit: LIMIT + 1 }), // this route has no pages, so it never sets `more`
     get(path`why/${id}`),
   ]);
   const reset = () => send("POST", path`sessions/${session.key}/reset`).then(() => "The session was reset.");
@@ -30,8 +30,8 @@ export default async function sessionPage() {
     card("Messages", [messageTable(messages), olderPages(messages)], log("Log")),
     card(
       "Starts and resets",
-      idTable(ids),
-      ids.length === LIMIT && log("All of them", "session.started,session.reset"),
+      idTable(ids.slice(0, LIMIT)),
+      ids.length > LIMIT && log("All of them", "session.started,session.reset"),
     ),
     whyCard(why),
   ];
