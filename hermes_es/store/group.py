@@ -46,11 +46,20 @@ class Group(Generic[T]):
                     batch = list(line)
                 self._commit([item for party in batch for item in party.items])
         finally:  # a caller that is interrupted while it waits leaves the line too
-            with self._mutex:
-                for party in batch:
-                    party.served = True
+            try:
+                self._leave(me, batch)
+            except BaseException:  # Ctrl-C again, or just now: the line would wait for this caller for ever
+                self._leave(me, batch)
+                raise
+
+    def _leave(self, me: _Party[T], batch: Sequence[_Party[T]]) -> None:
+        line = self._line
+        with self._mutex:
+            for party in batch:
+                party.served = True
+            if me in line:
                 line.remove(me)
-                for party in islice(line, _AWAKE):
-                    if not party.woken and (party.served or party is line[0]):
-                        party.woken = True
-                        party.wake.release()
+            for party in islice(line, _AWAKE):
+                if not party.woken and (party.served or party is line[0]):
+                    party.woken = True
+                    party.wake.release()

@@ -5,7 +5,7 @@ Positions are given out under that lock, never by a sequence, so they have no ga
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -61,15 +61,17 @@ class _Sql:
 
     def exclude_readers(self) -> None:
         """Ask briefly and often: while a request for the lock waits, it holds up every new reader."""
+        ((patience,),) = self.run("SHOW lock_timeout")
         for tries_left in range(100, -1, -1):
             try:
                 self._cursor.execute("SAVEPOINT ask; SET LOCAL lock_timeout = 100; LOCK TABLE meta", prepare=False)
             except psycopg.errors.LockNotAvailable:
                 if not tries_left:
-                    raise StoreError("a long read keeps the views from being swapped; try again") from None
+                    raise StoreError("a long read keeps the views from being replaced; try again") from None
                 self._cursor.execute("ROLLBACK TO ask")
                 time.sleep(0.1)
-            else:
+            else:  # what follows may have to wait until autovacuum gives way, which takes a second
+                self.run("SELECT set_config('lock_timeout', ?, true)", (patience,))
                 return
 
 
@@ -132,19 +134,14 @@ class Postgres:
     @contextmanager
     def write(self) -> Iterator[Sql]:
         with self.explained():
-            writer, sql = self._begin()
             try:
+                writer, sql = self._begin()
                 yield sql
+                self._commit(writer, sql)
             except BaseException:
-                if not writer.closed:
-                    with suppress(psycopg.Error):  # the server rolls back a connection that it has lost
-                        writer.rollback()
+                if self._writer:  # Ctrl-C can leave it in mid-query. Hanging up always rolls back, and frees the lock
+                    self._writer.close()
                 raise
-            try:
-                writer.execute("NOTIFY events; COMMIT" if sql.head else "COMMIT", prepare=False)
-            except psycopg.Error:
-                if not (sql.head and self._was_committed(sql.head)):
-                    raise
 
     def create_log(self, sql: Sql) -> None:
         sql.run(
@@ -225,6 +222,13 @@ class Postgres:
             if reconnect:  # the server may have restarted since the last commit
                 return self._begin(reconnect=False)
             raise
+
+    def _commit(self, writer: psycopg.Connection[Any], sql: _Sql) -> None:
+        try:
+            writer.execute("NOTIFY events; COMMIT" if sql.head else "COMMIT", prepare=False)
+        except psycopg.Error:
+            if not (sql.head and self._was_committed(sql.head)):
+                raise
 
     def _was_committed(self, head: Sequence[Any]) -> bool:
         """The answer to a commit was lost. Once the lock is free it is over one way or the other, so look."""

@@ -90,9 +90,10 @@ def _store(writing: Writing, puts: list[Put], mark: tuple[int, int], until: int)
 
 def abandon(sql: Sql) -> None:
     """Drop an unfinished rebuild. One that is going on begins again."""
-    for table in sorted(sql.tables()):
-        if table.partition(_SHADOW)[0] in TABLES and _SHADOW in table:
-            sql.run(f"DROP TABLE {table}")
+    if shadows := sorted(table for table in sql.tables() if _SHADOW in table and table.partition(_SHADOW)[0] in TABLES):
+        sql.exclude_readers()
+    for table in shadows:
+        sql.run(f"DROP TABLE {table}")
     put_meta(sql, "rebuild", None)
 
 

@@ -100,7 +100,7 @@ class SQLite:
         self.recorder = _Recorder(self._datastore, "events")
         self._writer: sqlite3.Connection | None = None
         self._changes = 0
-        with self._explained():
+        with self._explained(OSError):
             self._lock = WriteLock(path.with_suffix(".lock"), lock_seconds)
             if not path.exists() or not path.stat().st_size:
                 with self._lock:
@@ -119,9 +119,8 @@ class SQLite:
                 if writer.total_changes - self._changes > _BULK_ROWS:  # a reader may have held its checkpoint up
                     writer.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
                 self._changes = writer.total_changes
-                sql = _Sql(writer.execute("BEGIN IMMEDIATE"))
                 try:
-                    yield sql
+                    yield _Sql(writer.execute("BEGIN IMMEDIATE"))
                     writer.execute("COMMIT")
                 except BaseException:
                     writer.rollback()
@@ -189,10 +188,11 @@ class SQLite:
         return writer
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explained(self, *others: type[Exception]) -> Iterator[None]:
+        errors = (*self.errors, *others)
         try:
             yield
-        except self.errors as error:
+        except errors as error:
             raise self._explain(error) from error
 
     def _explain(self, error: BaseException) -> StoreError:

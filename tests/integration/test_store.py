@@ -13,7 +13,8 @@ from hermes_es import Invalid, NotFound, Refused, StoreError
 from hermes_es.api.calls import TransactionDoor
 from hermes_es.api.connection import Api
 from hermes_es.domain.job import JobPaused
-from hermes_es.store import mapper, schema
+from hermes_es.store import mapper, postgres, schema, sqlite
+from hermes_es.store.group import Group
 from hermes_es.store.store import Ticket
 from hermes_es.store.transaction import Transaction
 from tests.support.histories import all_rows
@@ -209,3 +210,35 @@ def test_an_awaited_call_is_woken_by_another_connection(home):
             return (await waiting).status
 
     assert asyncio.run(main()) == "failed"
+
+
+@pytest.mark.both_databases
+def test_ctrl_c_as_a_transaction_begins_leaves_the_lock_free(connect, database, monkeypatch):
+    es, other = connect("limits.lock_seconds = 1"), connect()
+    kind = {"sqlite": sqlite, "postgres": postgres}[database]._Sql
+    begin = kind.__init__
+
+    def interrupted(*args):
+        begin(*args)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(kind, "__init__", interrupted)
+        es.jobs.add("lost", schedule="manual", command="true")
+    other.jobs.add("first", schedule="manual", command="true")
+    es.jobs.add("second", schedule="manual", command="true")
+    assert [job.id for job in es.jobs.list()] == ["first", "second"]
+
+
+def test_ctrl_c_as_a_caller_leaves_the_line_does_not_block_it(es, monkeypatch):
+    def interrupted(*_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Group, "_leave", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        es.jobs.add("first", schedule="manual", command="true")
+    later = threading.Thread(target=es.jobs.pause, args=("first",), daemon=True)
+    later.start()
+    later.join(20)
+    assert es.jobs.get("first").state == "paused"
