@@ -89,7 +89,7 @@ def named(db: Source, view: View[R], column: str, value: str) -> Sequence[R]:
     """Rows by a column that never changes, except that it holds the row's id where its text has been erased."""
     if not could_name(value):
         return []
-    return db.among(f"({column} = ? OR id = ?)", (value, value)).select(view, f"{column} = ?", (value,))
+    return db.among(f"{column} = ? OR id = ?", (value, value)).select(view, f"{column} = ?", (value,))
 
 
 def find_by_prefix(db: Source, view: View[R], ref: str, what: str) -> R:

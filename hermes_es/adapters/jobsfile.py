@@ -20,7 +20,7 @@ from hermes_es.domain.errors import Invalid, TooLarge, explain
 from hermes_es.domain.jobspec import Entry, JobSpec, Text, on_one_line
 from hermes_es.domain.machine import derive_id
 from hermes_es.domain.schedule import Schedule
-from hermes_es.domain.times import MINUTE, local, read_timestamp, zone
+from hermes_es.domain.times import MINUTE, instant, local, read_timestamp, zone
 from hermes_es.settings import Settings
 
 _ALIASES = {"job_id": "id", "description": "prompt", "skill": "skills", "deliver_to": "deliver", "timezone": "tz"}
@@ -49,8 +49,11 @@ def read_jobs_file(path: Path, settings: Settings) -> list[Entry]:
 
 
 def _objects(most_jobs: int) -> Callable[[list[tuple[str, Any]]], dict[str, Any]]:
-    """Jobs are counted as they are parsed, so that far too many never fill the memory."""
-    jobs = count(1)
+    """Jobs are counted as they are parsed, so that far too many never fill the memory.
+
+    It allows some slack, because an object inside a job may have a schedule too. `read_jobs` makes the exact count.
+    """
+    jobs = count(-max(most_jobs, 1000))
 
     def read(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         fields = _without_repeats(pairs)
@@ -212,20 +215,26 @@ def _time(value: Any, tz: str) -> int | None:
 
 
 def _next_run(value: Any, read: Schedule) -> int | None:
-    """A cron job's next run that was worked out in another zone would be one slot too many here."""
+    """A cron job's next run that was worked out in another zone stands for the slot with the same local time here."""
     at = _time(value, read.tz)
     if at is None or read.kind != "cron" or read.latest(at) == at:
         return at
-    offset = datetime.fromisoformat(value.upper()).utcoffset()
-    return at if offset in (None, local(at, read.tz).utcoffset()) else None
+    written = datetime.fromisoformat(value.upper())
+    if written.utcoffset() in (None, local(at, read.tz).utcoffset()):
+        return at
+    return read.after(instant(written.replace(tzinfo=zone(read.tz))) - 1)
 
 
 def _warn_of_zone(jobs: list[Any], entries: list[Entry]) -> None:
-    for job, entry in zip(jobs, entries, strict=True):
-        if entry.schedule and entry.next_at is None and _time(job.get("next_run_at"), entry.schedule.tz):
-            message = "Job %r was due at %s, but its schedule is read in %s. If that is wrong, give the jobs a `tz`."
-            logging.getLogger("hermes_es").warning(message, entry.spec.id, job["next_run_at"], entry.schedule.tz)
-            return
+    moved = [
+        (entry.spec.id, job["next_run_at"], entry.schedule.tz)
+        for job, entry in zip(jobs, entries, strict=True)
+        if entry.schedule and _time(job.get("next_run_at"), entry.schedule.tz) not in (None, entry.next_at)
+    ]
+    if moved:
+        message = "Job %r was due at %s, but its schedule is read in %s%s. If that is wrong, give the jobs a `tz`."
+        others = f"; so are those of {len(moved) - 1} more" if moved[1:] else ""
+        logging.getLogger("hermes_es").warning(message, *moved[0], others)
 
 
 def _origin(value: Any) -> dict[str, Any] | None:

@@ -1,5 +1,6 @@
 """The skills and scripts in the home."""
 
+import codecs
 import os
 import sys
 from pathlib import Path
@@ -38,6 +39,19 @@ class Library:
         if not path.is_file():
             raise Invalid(f"the script {path} does not exist")
         interpreter = "bash" if path.suffix.lower() in (".sh", ".bash") else sys.executable
+        if interpreter == "bash":
+            _check_bash_reads(path)
         # Python holds back what it prints to a pipe, which would look like silence and be lost in a crash.
         cwd = self.folder(workdir or str(path.parent))
         return Launch([interpreter, str(path)], env={"PYTHONUNBUFFERED": "1"}, cwd=cwd)
+
+
+def _check_bash_reads(path: Path) -> None:
+    """As Windows saves it, `set -e` fails without stopping the script, which may then seem to succeed."""
+    try:
+        with path.open("rb") as file:
+            first_line = file.readline(4096)
+    except OSError as error:
+        raise Invalid(f"cannot read the script {path}: {error.strerror}") from None
+    if first_line.startswith(codecs.BOM_UTF8) or first_line.endswith(b"\r\n"):
+        raise Invalid(f"bash misreads the Windows line ends or byte-order mark in {path}; convert it with dos2unix")

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from hermes_es.adapters import host
+from hermes_es.domain.errors import StoreError
 from hermes_es.domain.liveness import Evidence, Process
 from hermes_es.domain.node import Node
 
@@ -16,10 +17,14 @@ class LocalPresence:
         self._held: dict[str, int] = {}
 
     def join(self, node: str) -> tuple[Process, str]:
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        self._held[node] = os.open(self._folder / node, os.O_RDWR | os.O_CREAT, 0o600)
-        fcntl.flock(self._held[node], fcntl.LOCK_EX)
-        self.beat(node, None)
+        try:
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            self._held[node] = os.open(self._folder / node, os.O_RDWR | os.O_CREAT, 0o600)
+            fcntl.flock(self._held[node], fcntl.LOCK_EX)
+            self.beat(node, None)
+        except OSError as error:
+            self.leave(node)
+            raise StoreError(f"cannot write to {self._folder}: {error.strerror}; no work was taken") from error
         return host.identify(os.getpid()), os.uname().nodename
 
     def beat(self, node: str, ticked_at: int | None) -> None:

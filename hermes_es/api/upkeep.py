@@ -70,7 +70,8 @@ def restore(
             raise Refused(f"{home} has {held}. Ask to replace it (--replace), and a copy of it is kept in the home")
         restored_to, counts = backup.make_present(staged, settings, clock, actor, progress)
         if wiring:
-            replaced = backup.back_up(wiring.store.database, home, aside, progress).path if position else None
+            database = wiring.store.database
+            replaced = backup.back_up(database, home, aside, progress, check=False).path if position else None
             backup.install(staged, wiring.store, position, progress)
         else:
             replaced = backup.swap_files(staged, database_file, aside)

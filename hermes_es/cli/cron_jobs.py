@@ -14,6 +14,7 @@ from hermes_es.api.jobs import JobReport
 from hermes_es.cli import options
 from hermes_es.cli.options import Command, connect
 from hermes_es.cli.render import answer, details, print_json, say
+from hermes_es.domain.errors import Invalid
 from hermes_es.domain.times import SECOND, instant, local, read_duration, show_time
 from hermes_es.history.lines import counted
 
@@ -81,6 +82,8 @@ def create(as_json: bool, **given: Any) -> None:
 
     SCHEDULE is "0 9 * * 1-5", "@daily", "every 2h", "every monday 9am", "weekdays at 9am", "in 30m" or an ISO time.
     """
+    if given["schedule"] in ("every", "in"):
+        raise click.UsageError('Put the schedule in quotes, such as "every 1h".')
     es = connect(create=True)
     _show(es, "Created", es.jobs.add(**_fields(given)), as_json)
 
@@ -181,7 +184,7 @@ def load_file(es: Connection, file: str, as_json: bool = False) -> None:
     answer(counts, as_json, f"Loaded {file}: {', '.join(f'{count} {what}' for what, count in counts.items())}.")
     lacking = (lack for job in es.jobs.list(limit=_MOST_CHECKED) if job.next_run_at for lack in lacks(es.wiring, job))
     for lack, jobs in [] if as_json else Counter(lacking).most_common(10):
-        say(f"Note, for {counted(jobs, 'job')}: {lack}.", err=True)
+        say(f"Note, for {counted(jobs, 'job')} in the store: {lack}.", err=True)
 
 
 def _fields(given: dict[str, Any]) -> dict[str, Any]:
@@ -216,6 +219,10 @@ def _show(es: Connection, verb: str, job: JobReport, as_json: bool) -> None:
     details([("Read as", job.reading), ("State", job.state if job.state != "scheduled" else ""), ("Next", times)])
     if (job.repeat or 1) > 1 and job.reading.startswith("once"):
         say("Note: it runs only once, whatever --repeat says. Begin the schedule with `every`.", err=True)
+    try:
+        es.jobs.get(job.name)
+    except Invalid as error:  # its name is not its own
+        say(f"Note: {error}.", err=True)
     for lack in lacks(es.wiring, job):  # none is a refusal, as the service's environment may differ
         say(f"Note: {lack}.", err=True)
     if job.next_run_at and not es.recovery.services():

@@ -29,7 +29,7 @@ def export_command(format: str | None, out: str, schemas: bool, as_json: bool, *
     if schemas:
         print_json(json_schemas())
         return
-    ending = Path(out).suffix.removeprefix(".")
+    ending = Path(out).suffix.removeprefix(".").lower()
     format = format or (ending if ending in WRITERS else "ndjson")
     if out == "-" and (as_json or wanted["cursor"] is not None or (format == "parquet" and sys.stdout.isatty())):
         raise click.UsageError("Give --out PATH with --json, --cursor or Parquet.")

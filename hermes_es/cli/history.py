@@ -51,7 +51,7 @@ def log_command(limit: int | None, reverse: bool, follow: bool, as_json: bool, *
 
 
 @click.command("why", cls=Command)
-@click.argument("id")
+@click.argument("id", shell_complete=options.complete_job)
 @click.option("--slot", metavar="TIME", help='What became of a job\'s slot: "03:00", "yesterday 03:00".')
 @options.at
 @options.as_json
@@ -113,6 +113,7 @@ def whatif_command(changes: tuple[str, ...], rule: str | None, as_json: bool, **
     tz = es.wiring.settings.tz
     rows = [(d.position, d.subject, d.recorded, d.would_be, local_time(d.at, tz), d.because) for d in found.divergences]
     empty = f"No verdict would differ, in {counted(found.events, 'event')}."
+    empty += "" if changes or rule else " That is under the present settings; try others with --set or --rule."
     table(("POSITION", "SUBJECT", "RECORDED", "WOULD BE", f"AT ({tz})", "BECAUSE"), rows, empty)
     if found.truncated:
         _say_cut(len(rows))
@@ -120,8 +121,9 @@ def whatif_command(changes: tuple[str, ...], rule: str | None, as_json: bool, **
 
 def _exactly(es: Connection, point: str | None) -> int:
     """As `head`, but a position in the middle of a command stands."""
-    whole = es.events.head(at=point)
-    return min(int(point), es.events.head()) if point and point.isdecimal() else whole
+    if point and point.isdecimal() and len(point) < 100:
+        return min(int(point), es.events.head())
+    return es.events.head(at=point)
 
 
 def _say_cut(limit: int) -> None:

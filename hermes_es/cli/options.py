@@ -17,6 +17,7 @@ Function = TypeVar("Function", bound=Callable[..., None])
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 at = click.option("--at", metavar="POSITION|TIME", help='Show it as it was then: 1200, "2h ago", "2027-01-02 05:02".')
+_OF_CRON = ("create", "list", "run", "runs", "status", "tick")
 _FILTERS: dict[str, dict[str, Any]] = {
     "job": {"help": "Only this job, with its runs and deliveries."},
     "run": {"help": "Only this run, with its deliveries."},
@@ -90,6 +91,8 @@ class Group(Command, click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         name = cmd_name if cmd_name in self.list_commands(ctx) else self.aliases.get(cmd_name, cmd_name)
+        if ctx.parent is None and name in _OF_CRON and not ctx.resilient_parsing:
+            raise click.UsageError(f"No such command {cmd_name!r}. Did you mean `cron {cmd_name}`?", ctx)
         if name not in self._modules:
             return self.commands.get(name)
         gc.disable()  # what imports make lives for ever, and searching it for garbage is a tenth of a short command
@@ -111,10 +114,10 @@ def stands_alone(ctx: click.Context) -> bool:
 
 
 def job(required: bool = True) -> Callable[[Function], Function]:
-    return click.argument("job", required=required, shell_complete=_complete_job)
+    return click.argument("job", required=required, shell_complete=complete_job)
 
 
-def _complete_job(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
+def complete_job(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
     from hermes_es.api import connect
 
     if not find_home(ctx.meta.get("home")).exists():

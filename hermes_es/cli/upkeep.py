@@ -31,6 +31,8 @@ def verify_command(head: str | None, as_json: bool) -> None:
         say("FAILED." + ("" if bad is None else f" The first bad position is {bad}."))
         for finding in found.findings:
             say(f"{finding.position or '-':>7}  {finding.check}: {finding.problem}")
+        if any(finding.check in ("chain", "text") for finding in found.findings):
+            say("`rebuild` cannot mend the log itself. Keep a copy of the home, then `hermes-es restore` a backup.")
     sys.exit(0 if found.ok else 1)
 
 

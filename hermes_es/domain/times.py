@@ -111,6 +111,8 @@ def read_time(text: str, now: int, tz: str) -> int:
         date = local(now, tz).date() - timedelta(days=day[1] == "yesterday")
         hour, _, rest = (day[2] or "0:00").partition(":")
         text = f"{date} {int(hour):02}:{rest}"
+    if read_duration(text) is not None:
+        raise Invalid(f"{text[:80]!r} is a length of time; for an instant, write {text[:80] + ' ago'!r}")
     if not text[:1].isdigit():
         raise Invalid(f"{text[:80]!r} is not a time such as 2h ago, 05:02, yesterday 23:00 or 2027-01-02 05:02")
     return read_timestamp(text, zone(tz))

@@ -32,7 +32,8 @@ class Backup(Value):
     head: str
 
 
-def back_up(database: Database, home: Path, path: Path, progress: Progress | None = None) -> Backup:
+def back_up(database: Database, home: Path, path: Path, progress: Progress | None, *, check: bool = True) -> Backup:
+    """A copy that `restore` would refuse never takes the place of an earlier backup. It is kept under another name."""
     with files.staging(home) as folder:
         staged = Path(folder, "events.db")
         with closing(SQLite(staged)) as copy, copy.write() as target, database.read() as source:
@@ -40,8 +41,12 @@ def back_up(database: Database, home: Path, path: Path, progress: Progress | Non
             _copy(source, target, progress)
             position, link = log.head(target)
             schema.put_meta(target, _HEAD, show_head(position, link))
-        with files.replacing(path) as file, staged.open("rb") as finished:
+        fault = _fault(staged, progress) if check else None
+        kept = path.with_name(f"{path.name}.unverified") if fault else path
+        with files.replacing(kept) as file, staged.open("rb") as finished:
             shutil.copyfileobj(finished, file)
+    if fault:
+        raise Refused(f"the store {fault}. {path} was not written; the faulty copy is {kept}. Run `hermes-es verify`")
     return Backup(path=path, position=position, head=show_head(position, link))
 
 
@@ -57,18 +62,24 @@ def verified_copy(path: Path, home: Path, progress: Progress | None) -> Iterator
         staged = Path(folder, "events.db")
         staged.touch(0o600)
         shutil.copyfile(path, staged)
-        with closing(SQLite(staged)) as database:
-            found = verify(database, None, progress, views=False)  # they are rebuilt
-            if not found.ok:
-                place = f" at position {found.first_bad_position}" if found.first_bad_position else ""
-                problem = found.findings[0].problem.replace(str(staged), "it").partition(". Keep a copy")[0]
-                raise Refused(f"{path} does not verify{place}, so nothing was restored: {problem}")
-            with database.write() as sql:
-                if schema.get_meta(sql, _HEAD) not in (None, found.head):
-                    raise Refused(f"{path} was shortened or rewritten after it was made, so nothing was restored")
-                schema.put_meta(sql, _HEAD, None)
-                schema.put_meta(sql, "views", None)
+        if fault := _fault(staged, progress):
+            raise Refused(f"{path} {fault}. Nothing was restored")
+        with closing(SQLite(staged)) as database, database.write() as sql:
+            if schema.get_meta(sql, _HEAD) not in (None, show_head(*log.head(sql))):
+                raise Refused(f"{path} was shortened or rewritten after it was made, so nothing was restored")
+            schema.put_meta(sql, _HEAD, None)
+            schema.put_meta(sql, "views", None)
         yield staged
+
+
+def _fault(staged: Path, progress: Progress | None) -> str | None:
+    with closing(SQLite(staged)) as database:
+        found = verify(database, None, progress, views=False)  # they are rebuilt
+    if found.ok:
+        return None
+    place = f" at position {found.first_bad_position}" if found.first_bad_position else ""
+    problem = found.findings[0].problem.replace(str(staged), "it").partition(". Keep a copy")[0]
+    return f"does not verify{place}: {problem}"
 
 
 def make_present(

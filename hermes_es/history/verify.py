@@ -152,7 +152,10 @@ class _Audit:
         self.findings.append(Finding(position=None, check="file", problem=problem))
 
     def result(self) -> Verification:
-        findings = sorted(self.findings, key=lambda finding: (finding.position is None, finding.position))
+        # Without its true text, an event leads to other rows than it did, so the views cannot be judged.
+        moot = "view" if any(finding.check == "text" for finding in self.findings) else None
+        findings = [finding for finding in self.findings if finding.check != moot]
+        findings.sort(key=lambda finding: (finding.position is None, finding.position))
         return Verification(
             ok=not findings,
             position=self._position,

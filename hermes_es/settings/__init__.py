@@ -3,7 +3,7 @@
 import math
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -181,7 +181,19 @@ def load_settings(home: Path, environ: Mapping[str, str] = os.environ) -> Settin
             next((name for keys, (name, _) in overrides.items() if keys[: len(bad["loc"])] == bad["loc"]), str(path))
             for bad in error.errors()
         }
-        raise Invalid(f"bad setting in {' and '.join(sorted(places))}: {explain(error)}") from None
+        hints = "".join(_hint(bad["loc"]) for bad in error.errors() if bad["type"] == "extra_forbidden")
+        raise Invalid(f"bad setting in {' and '.join(sorted(places))}: {explain(error)}{hints}") from None
+
+
+def _hint(keys: Sequence[str | int]) -> str:
+    """For an unknown key that is nearly one of its table's."""
+    from difflib import get_close_matches  # not on the way of every command
+
+    table: Any = Settings
+    for key in keys[:-1]:
+        table = getattr(getattr(table, "model_fields", {}).get(key), "annotation", None)
+    near = get_close_matches(str(keys[-1])[:80], getattr(table, "model_fields", ()), 1)
+    return "".join(f"; did you mean {name}?" for name in near)
 
 
 Overrides = dict[tuple[str, ...], tuple[str, Any]]

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from hermes_es.domain.errors import Invalid, NotFound, StoreError
 from hermes_es.domain.machine import Event, Record
-from hermes_es.domain.times import Moment, instant, read_time, zone
+from hermes_es.domain.times import MINUTE, Moment, instant, read_time, show_time, zone
 from hermes_es.settings import Settings
 from hermes_es.store import log, refold
 from hermes_es.store.database import Rows, Sql
@@ -97,14 +97,17 @@ class Reader:
         """The views after the last whole command that is not after `point`."""
         if point is None:
             return self
+        typed = isinstance(point, str)  # what a person types past the present is a slip, such as 0500 for 05:00
         if isinstance(point, str) and point.strip().isdecimal() and len(point) < 100:
             point = int(point)
         if isinstance(point, int):
-            if point < 0:
+            if point < 0 or (typed and point > self.position):
                 raise Invalid(f"there is no position {point}: the log runs from 1 to {self.position}")
             position, time = min(point, self.position), None
         else:
             time = self.time(point)
+            if typed and time > self._latest_time() + MINUTE:  # the caller's clock may be a little ahead
+                raise Invalid(f"{show_time(time, self.settings.tz)} has yet to come; give a date, or `yesterday 23:00`")
             # Where the clock was set back the log passes a time more than once. This finds one of those places.
             position = bisect_right(range(1, self.position + 1), time, key=lambda at: self.record(at, log.NO_TEXT).at)
         if position < self.position:
@@ -112,6 +115,9 @@ class Reader:
         if time is None:
             time = self.record(position, log.NO_TEXT).at if position else 0
         return Past(self.sql, self.settings, position, Moment(min(time, self.now), "past", 0))
+
+    def _latest_time(self) -> int:
+        return max(self.now, self.record(self.position, log.NO_TEXT).at) if self.position else self.now
 
     def _decode(self, view: View[R], rows: Rows) -> list[R]:
         return LAYOUTS[view].decode(rows)
@@ -148,9 +154,9 @@ class Past(Reader):
         if events:
             topics = ", ".join(f"'{kind.topic}'" for kind in events)
             had = f"{NOTABLE} AND topic IN ({topics}) AND {self.sql.position} <= {self.position}"
-            where += f" AND id IN (SELECT originator_id FROM events WHERE {had})"
+            where = f"({where}) AND id IN (SELECT originator_id FROM events WHERE {had})"
         narrowed = copy(self)
-        narrowed._scope = (f"{self._scope[0]} AND {where}", (*self._scope[1], *params))
+        narrowed._scope = (f"{self._scope[0]} AND ({where})", (*self._scope[1], *params))
         return narrowed
 
     def select(
@@ -167,7 +173,7 @@ class Past(Reader):
         along = f"SELECT opened FROM {view.name} WHERE {scope} AND opened <= {self.position} ORDER BY {order}"
         while 0 < reach < 2**60 and (edge := self.sql.run(f"{along} LIMIT 1 OFFSET {reach - 1}", scope_params)):
             near = f"opened {_ALONG[order]} {edge[0][0]}"
-            rows = Reader.select(self.among(near), view, f"{where or 'TRUE'} AND {near}", params, order, limit)
+            rows = Reader.select(self.among(near), view, f"({where or 'TRUE'}) AND {near}", params, order, limit)
             if len(rows) == limit:
                 return rows
             reach *= 4
@@ -183,7 +189,7 @@ class Past(Reader):
         if self._covered.isdisjoint({(view, self._scope), (view, _EVERY_ROW)}):
             self._fill(view, table)
             self._covered.add((view, self._scope))
-        select = f"SELECT {columns} FROM {view.name} WHERE {where} AND opened <= {position} AND changed <= {position}"
+        select = f"SELECT {columns} FROM {view.name} WHERE ({where}) AND opened <= {position} AND changed <= {position}"
         if not self._in_table[view]:
             return self.sql.run(select + tail, params)
         return self.sql.run(f"{select} UNION ALL SELECT {columns} FROM {table} WHERE {where}{tail}", (*params, *params))

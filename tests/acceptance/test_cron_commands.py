@@ -7,7 +7,7 @@ import subprocess
 import psutil
 import pytest
 
-from tests.support.programs import wait_for
+from tests.support.programs import configure, wait_for
 
 
 def rows(done):
@@ -167,3 +167,14 @@ def test_the_table_of_runs_says_when_it_leaves_skips_out(cli, es, clock, limit, 
     done = cli("cron", "runs", "--limit", str(limit))
     assert [row["STATUS"] for row in rows(done)] == ["skipped"] * (shown - 1) + ["claimed"]
     assert done.stderr == (f"Of the {cut}, these are the latest {limit}. --limit shows more.\n" if cut else "")
+
+
+def test_common_slips_are_named(cli, home):
+    assert "in quotes" in cli("cron", "create", "every", "1h", "--command", "true", code=2).stderr
+    assert "`cron runs`" in cli("runs", code=2).stderr
+    first, second = (cli("cron", "create", "@daily", "--name", "twin", "--command", "true") for _ in range(2))
+    assert "named" not in first.stderr and "2 jobs are named 'twin'" in second.stderr
+    cli("export", "--out", home / "events.CSV")
+    assert (home / "events.CSV").read_text("utf-8-sig").startswith("position,")
+    configure(home, 'agent.comand = ["cat"]')
+    assert "agent.comand: unknown key; did you mean command?" in cli("cron", "list", code=1).stderr

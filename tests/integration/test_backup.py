@@ -172,3 +172,16 @@ def test_a_restored_cursor_still_follows_its_own_table(es, file, tmp_path, clock
         new.cursors.remove("lake")
         new.cursors.move("lake", 1)
         assert new.history.export(tmp_path / "pond", cursor="lake").rows == new.events.head() - 1
+
+
+@pytest.mark.both_databases
+def test_a_damaged_store_never_replaces_a_good_backup(es, file, home, clock):
+    good = file.read_bytes()
+    with es.wiring.store.maintenance() as sql:
+        sql.run("UPDATE contents SET body = ? WHERE position = 1", (b"{}",))
+    with pytest.raises(Refused, match=r"does not verify at position 1.*backup.db.unverified"):
+        es.history.backup(file, replace=True)
+    assert file.read_bytes() == good
+    assert file.with_name("backup.db.unverified").exists()
+    assert [finding.check for finding in es.events.verify().findings if finding.check != "rule"] == ["text"]
+    assert restore(file, home, replace=True, clock=clock).replaced.exists()

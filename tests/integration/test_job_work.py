@@ -159,3 +159,11 @@ def test_no_more_run_at_once_than_the_cap_allows(connect, clock):
         going += {"run.claimed": 1, "run.completed": -1}.get(event.type, 0)
         most = max(most, going)
     assert (going, most) == (0, 2)
+
+
+@pytest.mark.parametrize("start", [b"set -e\r\n", b"\xef\xbb\xbfset -e\n"])
+def test_a_bash_script_that_was_saved_on_windows_never_seems_to_succeed(es, home, start):
+    (home / "scripts").mkdir()
+    (home / "scripts/check.sh").write_bytes(start + b"false\necho fine\n")
+    ran, output = run(es, script="check.sh", no_agent=True)
+    assert (ran.status, output) == ("failed", "") and "dos2unix" in ran.error

@@ -205,7 +205,7 @@ def test_a_broken_file_is_refused_with_the_cause(load, document, words):
 
 def test_each_limit_is_named_when_it_refuses(connect, load):
     es = connect("limits = {jobs = 2, jobs_file_bytes = 2000, message_bytes = 100}")
-    load([TYPED, {**TYPED, "id": "second"}], es)
+    load([TYPED, {**TYPED, "id": "second", "notes": {"schedule": "as it once was"}}], es)
     for document, limit in [
         (b" " * 2001, "jobs_file_bytes"),
         ([{}, {}, {}], "jobs"),
@@ -247,3 +247,12 @@ def test_any_job_is_stored_so_that_it_can_be_read_back_or_is_refused_as_invalid(
         for stored in es.jobs.export()["jobs"]:
             es.jobs.upcoming(stored["id"])
             es.jobs.remove(stored["id"])
+
+
+def test_a_slot_that_was_due_in_another_zone_is_still_accounted_for(es, load, clock, caplog):
+    clock.set("2027-01-04 12:00")
+    daily = {"schedule": {"kind": "cron", "expr": "0 8 * * *"}, "next_run_at": "2027-01-03T08:00:00+01:00"}
+    load([{"id": id, "command": "true", **daily} for id in "ab"])
+    assert "read in UTC; so are those of 1 more" in caplog.text
+    (run,), (skip,) = es.runs.claim_due("a"), es.jobs.skips("a")
+    assert (f"{skip.first:%d %H:%M}", f"{run.scheduled_for:%d %H:%M}") == ("03 08:00", "04 08:00")

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hermes_es import Invalid, NotFound
 from hermes_es.api import Connection
 from hermes_es.api.wiring import open_home
+from hermes_es.domain.job import JobErrored
 from hermes_es.store import rebuild, refold, schema, tables
 from hermes_es.store.layout import TABLES
 from projections import recovery, schedule, sessions
@@ -143,6 +144,9 @@ def test_the_past_is_named_by_position_or_by_time_as_people_type_it(es, clock):
     for point in (-1, "soon", "25:00"):
         with pytest.raises(Invalid):
             es.jobs.list(at=point)
+    for point, why in {"23:59": "has yet to come", "0500": "from 1 to 3", "2h": "'2h ago'"}.items():
+        with pytest.raises(Invalid, match=why):
+            es.jobs.list(at=point)
 
 
 def test_views_that_are_missing_or_of_another_shape_rebuild_themselves(connect):
@@ -197,3 +201,14 @@ def test_rebuilds_beside_a_writer_and_a_reader_lose_nothing(connect, monkeypatch
             thread.join()
     assert len(rebuilt) >= 4
     assert [run.status for run in es.runs.list()] == ["completed"] * count
+
+
+def test_a_query_with_alternatives_finds_no_row_from_the_future(es):
+    es.jobs.add("early", schedule="every 1h", command="true")
+    position = es.events.head()
+    es.jobs.add("later", schedule="every 1h", command="true")
+    es.wiring.store.execute(
+        lambda tx: tx.append(schedule.JOBS, schedule.find(tx, "later").id, JobErrored(error="no time")), "test"
+    )
+    assert any("later" in problem for problem in es.recovery.health().problems)
+    assert not any("later" in problem for problem in es.recovery.health(at=position).problems)
