@@ -65,7 +65,7 @@ def find(db: Source, ref: str, *, removed: bool = False) -> Job:
     job = by_id(db, ref)
     if job and job.status not in ("removed", "forgotten"):
         return job
-    called = db.select(JOBS, "folded_name = ?", (ref.casefold(),)) if ref and could_name(ref) else []
+    called = _called(db, ref.casefold()) if ref and could_name(ref) else []
     found = [job for job in called if job.status != "removed"] or (removed and ([job] if job else called[-1:]))
     if not found:
         raise NotFound(f"job {ref!r} was removed" if job or called else f"there is no job {ref!r}")
@@ -73,6 +73,10 @@ def find(db: Source, ref: str, *, removed: bool = False) -> Job:
     if len(found) > 1:
         raise Invalid(f"{len(found)} jobs are named {ref!r}; use an id: {', '.join(job.ref for job in found[:10])}")
     return found[0]
+
+
+def _called(db: Source, name: str) -> Sequence[Job]:
+    return db.among("folded_name = ? OR defined > ?", (name, db.position)).select(JOBS, "folded_name = ?", (name,))
 
 
 def jobs(db: Source, *, removed: bool = False, after: int | None = None, limit: int | None = None) -> Sequence[Job]:

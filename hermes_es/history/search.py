@@ -203,10 +203,12 @@ def _window(sql: Sql, search: Search, subject: Subject, newest_first: bool, size
     for view, column in subject.children:
         select = f"SELECT id FROM {view.name} WHERE changed > {after} AND"
         open_then = (
-            f"originator_id IN ({select} {column} = ? AND opened BETWEEN {after - LONG_SPAN} AND {until} UNION ALL "
-            f"{select} changed - opened > {LONG_SPAN} AND opened + {LONG_SPAN} < {after} AND {column} || '' = ?)"
+            f"{select} {column} = ? AND opened BETWEEN {after - LONG_SPAN} AND {until} UNION ALL "
+            f"{select} changed - opened > {LONG_SPAN} AND opened + {LONG_SPAN} < {after} AND {column} || '' = ?"
         )
-        rows += _matching(sql, search, unindexed, open_then, (stream, stream))
+        # Not a join: where one stream has most of the log, PostgreSQL takes all to be that long, and scans it.
+        for listed, ids in log.chunks([id for (id,) in sql.run(open_then, (stream, stream))]):
+            rows += _matching(sql, search, unindexed, f"originator_id IN ({listed})", ids)
     return rows, edge
 
 

@@ -36,7 +36,7 @@ def where(sql: Sql, condition: str, params: Sequence[object], text: Collection[s
 def at_positions(sql: Sql, positions: Iterable[int], text: Collection[str] = WITH_TEXT) -> dict[int, Record]:
     return {
         record.position: record
-        for marks, chunk in _chunks(sorted(set(positions)))
+        for marks, chunk in chunks(sorted(set(positions)))
         for record in where(sql, f"{{position}} IN ({marks})", chunk, text)
     }
 
@@ -98,12 +98,13 @@ def _records(sql: Sql, rows: Rows, text: Collection[str]) -> list[Record]:
 def _contents(sql: Sql, column: str, positions: Iterable[int | None]) -> dict[int, Any]:
     return {
         position: value
-        for marks, chunk in _chunks(list(filter(None, positions)))
+        for marks, chunk in chunks(list(filter(None, positions)))
         for position, value in sql.run(f"SELECT position, {column} FROM contents WHERE position IN ({marks})", chunk)
     }
 
 
-def _chunks(positions: Sequence[int]) -> Iterator[tuple[str, Sequence[int]]]:
-    for start in range(0, len(positions), _CHUNK):
-        chunk = positions[start : start + _CHUNK]
+def chunks(values: Sequence[T]) -> Iterator[tuple[str, Sequence[T]]]:
+    """As many as one statement takes, with their marks."""
+    for start in range(0, len(values), _CHUNK):
+        chunk = values[start : start + _CHUNK]
         yield ",".join("?" * len(chunk)), chunk

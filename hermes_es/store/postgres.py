@@ -3,10 +3,12 @@
 Positions are given out under that lock, never by a sequence, so they have no gaps and commit in order.
 """
 
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from functools import lru_cache
+from itertools import count
 from typing import Any
 
 import orjson
@@ -32,7 +34,7 @@ class _Sql:
     position = "notification_id"
 
     def __init__(self, connection: psycopg.Connection[Any], opening: str) -> None:
-        self._cursor = connection.cursor(row_factory=tuple_row)
+        self._cursor = psycopg.RawCursor(connection, row_factory=tuple_row)  # others parse a long statement each time
         self._cursor.execute(f"{opening}; SELECT {NOW}", prepare=False)
         self._time: int = self._cursor.set_result(-1).fetchall()[0][0]
         self.head: Sequence[Any] | None = None
@@ -95,7 +97,9 @@ class Postgres:
             "autocommit": True,
         }
         # Every query has its index; without this, a plan made while a table was small would scan it once it is large.
-        self._session = f"SET enable_seqscan = off; SET jit = off; SET lock_timeout = {round(lock_seconds * 1000)}"
+        # A plan made for one job that has most of the runs would go through them all for any other job.
+        planning = "SET enable_seqscan = off; SET plan_cache_mode = force_custom_plan; SET jit = off"
+        self._session = f"{planning}; SET lock_timeout = {round(lock_seconds * 1000)}"
         self._idle_milliseconds = round(lease_seconds * 500)
         self._writer: psycopg.Connection[Any] | None = None
         with self.explained():
@@ -247,11 +251,12 @@ class Postgres:
 def _translate(statement: str) -> str:
     if statement.startswith("CREATE"):
         statement = statement.replace(" TEXT", ' TEXT COLLATE "C"')  # ids sort by their bytes, as in SQLite
-    return statement.replace("%", "%%").replace("?", "%s")
+    numbers = count(1)
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", statement)
 
 
 @lru_cache(maxsize=256)
 def _insert(table: str, columns: Sequence[str], update: Sequence[str]) -> str:
     listed, changes = ", ".join(columns), ", ".join(f"{column} = excluded.{column}" for column in update)
-    statement = f"INSERT INTO {table} ({listed}) SELECT {listed} FROM json_populate_recordset(NULL::{table}, %s::json)"
+    statement = f"INSERT INTO {table} ({listed}) SELECT {listed} FROM json_populate_recordset(NULL::{table}, $1::json)"
     return f"{statement} ON CONFLICT (opened) DO UPDATE SET {changes}" if update else statement

@@ -12,6 +12,7 @@ from hermes_es.domain.machine import Event, Record
 from hermes_es.domain.times import MINUTE, Moment, instant, read_time, show_time, zone
 from hermes_es.settings import Settings
 from hermes_es.store import log, refold
+from hermes_es.store.bulk import uncollected
 from hermes_es.store.database import Rows, Sql
 from hermes_es.store.layout import LAYOUTS
 from hermes_es.store.schema import NOTABLE
@@ -187,7 +188,8 @@ class Past(Reader):
     def _query(self, view: View[Any], columns: str, where: str, params: Sequence[object], tail: str) -> Rows:
         table, position = f"{view.name}_at_{self.position}", self.position
         if self._covered.isdisjoint({(view, self._scope), (view, _EVERY_ROW)}):
-            self._fill(view, table)
+            with uncollected():
+                self._fill(view, table)
             self._covered.add((view, self._scope))
         select = f"SELECT {columns} FROM {view.name} WHERE ({where}) AND opened <= {position} AND changed <= {position}"
         if not self._in_table[view]:

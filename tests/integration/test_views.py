@@ -212,3 +212,14 @@ def test_a_query_with_alternatives_finds_no_row_from_the_future(es):
     )
     assert any("later" in problem for problem in es.recovery.health().problems)
     assert not any("later" in problem for problem in es.recovery.health(at=position).problems)
+
+
+def test_a_job_is_found_in_the_past_by_the_name_that_it_had_then(es):
+    es.jobs.add("first", name="alpha", schedule="manual")
+    es.jobs.add("second", name="beta", schedule="manual")
+    position = es.events.head()
+    es.jobs.edit("first", name="gamma")
+    es.jobs.edit("second", name="alpha")
+    assert [es.jobs.get(name, at=position).id for name in ("alpha", "beta")] == ["first", "second"]
+    with pytest.raises(NotFound):
+        es.jobs.get("gamma", at=position)
