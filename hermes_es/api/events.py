@@ -3,6 +3,7 @@
 import builtins
 import time
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Unpack
 
@@ -71,5 +72,6 @@ class Events(Calls[Mode]):
     def _reports(self, found: Search, newest_first: bool = False, limit: int | None = None) -> Iterator[EventReport]:
         read, limit = self._wiring.store.read, search.most(limit)
         size = min(limit or search.PAGE, search.PAGE)
-        pages = search.pages(read, found, event_reports, log.WITH_TEXT, newest_first=newest_first, size=size)
+        reports = partial(event_reports, jobs={})
+        pages = search.pages(read, found, reports, log.WITH_TEXT, newest_first=newest_first, size=size)
         return islice(chain.from_iterable(pages), limit)

@@ -1,5 +1,6 @@
 """An event as callers see it, and the names by which people know streams."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from hermes_es.domain.machine import Record, Value
 from hermes_es.domain.times import utc
 from hermes_es.history.lines import summary
+from hermes_es.store import log
 from hermes_es.store.reader import Reader
 from projections import VIEWS
 from projections.ledger import RUNS
@@ -51,24 +53,35 @@ def _report(record: Record, tz: str, subject: str) -> EventReport:
     )
 
 
-def event_reports(db: Reader, records: Sequence[Record]) -> list[EventReport]:
-    names = Names(db)
+def event_reports(db: Reader, records: Sequence[Record], jobs: dict[str, str] | None = None) -> list[EventReport]:
+    """`jobs` keeps the jobs' names from one page to the next."""
+    names = Names(db, jobs)
+    names.expect(records)
     return [_report(record, db.settings.tz, names.of_record(record)) for record in records]
 
 
 class Names:
-    def __init__(self, db: Reader) -> None:
+    def __init__(self, db: Reader, jobs: dict[str, str] | None = None) -> None:
         self._db = db
-        self._known: dict[tuple[View[Any], str], str] = {}
+        self._known: defaultdict[View[Any], dict[str, str]] = defaultdict(dict, {JOBS: {} if jobs is None else jobs})
+
+    def expect(self, records: Sequence[Record]) -> None:
+        """Look up the runs and sessions of a page at once. A run's job and a session's key are as in the present."""
+        for view, column in ((RUNS, "job"), (SESSIONS, "key")):
+            streams = {record.stream for record in records if MACHINE_VIEW[type(record.event)] is view}
+            for marks, ids in log.chunks(list(streams)):
+                for id, value in self._db.sql.run(f"SELECT id, {column} FROM {view.name} WHERE id IN ({marks})", ids):
+                    self._known[view][id] = self._run(id, value) if view is RUNS else f"session {value}"
 
     def of_record(self, record: Record) -> str:
         view = MACHINE_VIEW[type(record.event)]
         return record.event.topic.partition(".")[0] if view is CONTROLS else self.of(view, record.stream)
 
     def of(self, view: View[Any], id: str) -> str:
-        if (view, id) not in self._known:
-            self._known[view, id] = self._look_up(view, id)
-        return self._known[view, id]
+        known = self._known[view]
+        if id not in known:
+            known[id] = self._look_up(view, id)
+        return known[id]
 
     def _look_up(self, view: View[Any], id: str) -> str:
         if view is JOBS and (job := self._db.get(JOBS, id)):
@@ -76,6 +89,9 @@ class Names:
         if view is SESSIONS and (session := self._db.get(SESSIONS, id)):
             return f"session {session.key}"
         if view is RUNS and (run := self._db.get(RUNS, id)):
-            return f"run {id[:8]} of {self.of(JOBS, run.job).removeprefix('job ')}"
+            return self._run(id, run.job)
         noun = view.machine.name if view.machine else view.name.removesuffix("s").replace("_", " ")
         return f"{noun} {id if len(id) <= 12 else id[:8]}"
+
+    def _run(self, id: str, job: str) -> str:
+        return f"run {id[:8]} of {self.of(JOBS, job).removeprefix('job ')}"
