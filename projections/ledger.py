@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from hermes_es.domain.run import RUN, Run, RunClaimed
+from projections.batching import batches, marks
 from projections.view import Source, find_by_prefix, matching, states
 
 _BUSY = "(ended IS NULL OR process IS NOT NULL)"
@@ -34,9 +35,8 @@ def last_finished(db: Source, jobs: Sequence[str]) -> dict[str, Run]:
     latest = "SELECT opened FROM runs AS run WHERE job = asked.column1 AND ended <= ? AND opened <= ?"
     latest += " ORDER BY opened DESC LIMIT 1"
     found: dict[str, Run] = {}
-    for start in range(0, len(jobs), 500):
-        some = jobs[start : start + 500]
-        where = f"opened IN (SELECT ({latest}) FROM (VALUES {', '.join(['(?)'] * len(some))}) AS asked)"
+    for some in batches(jobs):
+        where = f"opened IN (SELECT ({latest}) FROM (VALUES {marks(some, '(?)')}) AS asked)"
         found |= {run.job: run for run in db.select(RUNS, where, (db.position, db.position, *some))}
     return found
 

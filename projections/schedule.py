@@ -7,6 +7,7 @@ from hermes_es.domain.control import CONTROL, CONTROL_ID
 from hermes_es.domain.errors import Invalid, NotFound
 from hermes_es.domain.job import JOB, Job, JobSkipped
 from hermes_es.domain.machine import Record
+from projections.batching import batches, marks
 from projections.view import Source, View, could_name, matching, named, own_position, states
 
 _TIMED = "status = 'scheduled' AND next_at IS NOT NULL"
@@ -56,8 +57,7 @@ def by_id(db: Source, ref: str) -> Job | None:
 
 def by_ids(db: Source, refs: Sequence[str]) -> dict[str, Job]:
     """As `by_id`, for many at once."""
-    chunks = (refs[start : start + 500] for start in range(0, len(refs), 500))
-    return {job.ref: job for some in chunks for job in db.select(JOBS, f"ref IN ({','.join('?' * len(some))})", some)}
+    return {job.ref: job for some in batches(refs) for job in db.select(JOBS, f"ref IN ({marks(some)})", some)}
 
 
 def find(db: Source, ref: str, *, removed: bool = False) -> Job:

@@ -20,6 +20,7 @@ from hermes_es.store.schema import put_meta
 from hermes_es.store.store import ERASING
 from hermes_es.store.transaction import Transaction
 from projections import EVENTS, VIEWS_OF, ledger, outbox, schedule
+from projections.batching import batches, marks
 from projections.ledger import RUNS
 from projections.outbox import DELIVERIES
 from projections.queue import MESSAGES
@@ -57,7 +58,7 @@ def needed(db: Reader, until: int) -> dict[str, set[int]]:
     """The positions of the text that live state stands on, by what it is."""
     waiting = db.select(SESSIONS, "queue <> '[]' OR turn IS NOT NULL")
     messages = [id for s in waiting for id in (*s.turn_messages, *(id for place in s.queue for id in place.messages))]
-    topics = ",".join("?" * len(_NEVER_ERASED)) or "NULL"
+    topics = marks(_NEVER_ERASED) or "NULL"
     found = {
         "job definition": db.column(JOBS, "defined", "status <> 'forgotten'"),
         "session key and address": db.column(SESSIONS, "opened", "status <> 'forgotten'"),
@@ -98,11 +99,7 @@ def forget(tx: Transaction, view: View[Any], stream: str) -> int | None:
     if tx.need(view, stream).status != "forgotten":
         tx.append(view, stream, SessionForgotten() if view is SESSIONS else JobForgotten())
     with tx.because(tx.position):
-        return sum(_erase(tx, batch, stream, None) for batch in batches(positions))
-
-
-def batches(positions: Sequence[int]) -> Iterator[Sequence[int]]:
-    return (positions[start : start + BATCH] for start in range(0, len(positions), BATCH))
+        return sum(_erase(tx, batch, stream, None) for batch in batches(positions, BATCH))
 
 
 def _erase(tx: Transaction, positions: Sequence[int], subject: str | None, before: int | None) -> int:

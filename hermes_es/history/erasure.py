@@ -20,6 +20,7 @@ from hermes_es.store.rebuild import Progress
 from hermes_es.store.store import Store
 from hermes_es.store.transaction import Transaction
 from projections import schedule, sessions
+from projections.batching import batches
 from projections.ledger import RUNS
 from projections.schedule import JOBS
 from projections.sessions import SESSIONS
@@ -73,7 +74,7 @@ def carry_out(store: Store, spool: Spool, home: Path, plan: Plan, actor: str, pr
     erased, view, stream = 0, plan.view, plan.stream
     if view and stream:
         store.execute(partial(forget.close, view=view, stream=stream), actor)
-    for batch in forget.batches(plan.loose):
+    for batch in batches(plan.loose, forget.BATCH):
         erased += persist(partial(forget.erase, positions=batch, subject=stream, before=plan.before))
         if progress:
             progress(erased, plan.erasure.texts)

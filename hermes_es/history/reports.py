@@ -8,9 +8,9 @@ from typing import Any
 from hermes_es.domain.machine import Record, Value
 from hermes_es.domain.times import utc
 from hermes_es.history.lines import summary
-from hermes_es.store import log
 from hermes_es.store.reader import Reader
 from projections import VIEWS
+from projections.batching import batches, marks
 from projections.ledger import RUNS
 from projections.schedule import CONTROLS, JOBS
 from projections.sessions import SESSIONS
@@ -69,8 +69,9 @@ class Names:
         """Look up the runs and sessions of a page at once. A run's job and a session's key are as in the present."""
         for view, column in ((RUNS, "job"), (SESSIONS, "key")):
             streams = {record.stream for record in records if MACHINE_VIEW[type(record.event)] is view}
-            for marks, ids in log.chunks(list(streams)):
-                for id, value in self._db.sql.run(f"SELECT id, {column} FROM {view.name} WHERE id IN ({marks})", ids):
+            select = f"SELECT id, {column} FROM {view.name} WHERE id IN"
+            for ids in batches(list(streams)):
+                for id, value in self._db.sql.run(f"{select} ({marks(ids)})", ids):
                     self._known[view][id] = self._run(id, value) if view is RUNS else f"session {value}"
 
     def of_record(self, record: Record) -> str:

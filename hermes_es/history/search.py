@@ -22,6 +22,7 @@ from hermes_es.store.layout import LONG_SPAN
 from hermes_es.store.reader import Point, Reader
 from hermes_es.store.schema import NOTABLE, ROUTINE
 from projections import EVENTS, ledger, schedule, sessions
+from projections.batching import batches, marks
 from projections.ledger import RUNS
 from projections.outbox import DELIVERIES
 from projections.view import View
@@ -134,7 +135,7 @@ def _parts(
     for found in _positions(read, search, newest_first, size):
         with read() as db:
             parts = log.by_weight(db.sql, found, found if text else ())
-        yield from (part[start : start + size] for part in parts for start in range(0, len(part), size))
+        yield from (batch for part in parts for batch in batches(part, size))
 
 
 def _positions(read: Reading, search: Search, newest_first: bool = False, size: int = PAGE) -> Iterator[list[int]]:
@@ -152,10 +153,6 @@ def _positions(read: Reading, search: Search, newest_first: bool = False, size: 
         if edge is None:
             return
         search = search._replace(until=edge - 1) if newest_first else search._replace(after=edge)
-
-
-def marks(values: Collection[object]) -> str:
-    return ",".join("?" * len(values))
 
 
 def version_at(sql: Sql, stream: str, position: int) -> int:
@@ -207,8 +204,8 @@ def _window(sql: Sql, search: Search, subject: Subject, newest_first: bool, size
             f"{select} changed - opened > {LONG_SPAN} AND opened + {LONG_SPAN} < {after} AND {column} || '' = ?"
         )
         # Not a join: where one stream has most of the log, PostgreSQL takes all to be that long, and scans it.
-        for listed, ids in log.chunks([id for (id,) in sql.run(open_then, (stream, stream))]):
-            rows += _matching(sql, search, unindexed, f"originator_id IN ({listed})", ids)
+        for ids in batches([id for (id,) in sql.run(open_then, (stream, stream))]):
+            rows += _matching(sql, search, unindexed, f"originator_id IN ({marks(ids)})", ids)
     return rows, edge
 
 

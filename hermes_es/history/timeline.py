@@ -16,11 +16,11 @@ from hermes_es.domain.job import Job
 from hermes_es.domain.machine import Record, Value
 from hermes_es.domain.session import Session
 from hermes_es.domain.times import micros, utc
-from hermes_es.history.search import marks
 from hermes_es.store import log
 from hermes_es.store.database import Rows
 from hermes_es.store.reader import Reader
 from projections import ledger, recovery
+from projections.batching import marks
 from projections.schedule import JOBS
 from projections.sessions import SESSIONS
 from projections.view import R, View

@@ -8,12 +8,12 @@ from hermes_es.domain.machine import Record
 from hermes_es.store.database import Database, Rows, Sql
 from hermes_es.store.mapper import GENESIS, to_record
 from projections import EVENTS
+from projections.batching import batches, marks
 
 WITH_TEXT = frozenset(topic for topic, kind in EVENTS.items() if kind.private)
 """For `text`: the topics whose private fields are loaded."""
 FOLDED_TEXT = frozenset(topic for topic, kind in EVENTS.items() if kind.folds_text)
 NO_TEXT: frozenset[str] = frozenset()
-_CHUNK = 500
 PAGE_BYTES = 4 << 20
 """A page ends early once it holds this much text."""
 T = TypeVar("T")
@@ -36,14 +36,14 @@ def where(sql: Sql, condition: str, params: Sequence[object], text: Collection[s
 def at_positions(sql: Sql, positions: Iterable[int], text: Collection[str] = WITH_TEXT) -> dict[int, Record]:
     return {
         record.position: record
-        for marks, chunk in chunks(sorted(set(positions)))
-        for record in where(sql, f"{{position}} IN ({marks})", chunk, text)
+        for some in batches(sorted(set(positions)))
+        for record in where(sql, f"{{position}} IN ({marks(some)})", some, text)
     }
 
 
 def in_streams(sql: Sql, spans: Sequence[tuple[str, int, int]], until: int) -> list[Record]:
     """What the views need of the events up to `until`, in each (stream, first version, last version)."""
-    asked = f"(VALUES {', '.join(['(?, ?, ?)'] * len(spans))}) AS asked"
+    asked = f"(VALUES {marks(spans, '(?, ?, ?)')}) AS asked"
     within = f"originator_id = column1 AND originator_version BETWEEN column2 AND column3 AND {sql.position} + 0 <= ?"
     condition = f"{{position}} IN (SELECT {sql.position} FROM {asked} CROSS JOIN events WHERE {within}) ORDER BY 1"
     return where(sql, condition, [*chain.from_iterable(spans), until], FOLDED_TEXT)
@@ -96,15 +96,9 @@ def _records(sql: Sql, rows: Rows, text: Collection[str]) -> list[Record]:
 
 
 def _contents(sql: Sql, column: str, positions: Iterable[int | None]) -> dict[int, Any]:
+    select = f"SELECT position, {column} FROM contents WHERE position IN"
     return {
         position: value
-        for marks, chunk in chunks(list(filter(None, positions)))
-        for position, value in sql.run(f"SELECT position, {column} FROM contents WHERE position IN ({marks})", chunk)
+        for some in batches(list(filter(None, positions)))
+        for position, value in sql.run(f"{select} ({marks(some)})", some)
     }
-
-
-def chunks(values: Sequence[T]) -> Iterator[tuple[str, Sequence[T]]]:
-    """As many as one statement takes, with their marks."""
-    for start in range(0, len(values), _CHUNK):
-        chunk = values[start : start + _CHUNK]
-        yield ",".join("?" * len(chunk)), chunk

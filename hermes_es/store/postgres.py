@@ -20,6 +20,7 @@ from psycopg.rows import dict_row, tuple_row
 
 from hermes_es.domain.errors import Invalid, StoreError
 from hermes_es.store.database import Rows, Sql
+from projections.batching import batches
 
 NOW = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 _LOCK = "hashtext('hermes-es ' || current_schema())"
@@ -49,8 +50,8 @@ class _Sql:
     def put(self, table: str, columns: Sequence[str], rows: Rows, update: Sequence[str] = ()) -> None:
         """Many rows go as one JSON parameter, which is several times quicker than binding each value."""
         statement = _insert(table, tuple(columns), tuple(update))
-        for start in range(0, len(rows), 5000):
-            objects = [dict(zip(columns, row, strict=True)) for row in rows[start : start + 5000]]
+        for some in batches(rows, 5000):
+            objects = [dict(zip(columns, row, strict=True)) for row in some]
             self._cursor.execute(statement, (orjson.dumps(objects, default=lambda data: "\\x" + data.hex()).decode(),))
         if table == "events" and rows:
             self.head = (rows[-1][0], rows[-1][-1])

@@ -6,6 +6,7 @@ from typing import Any
 from hermes_es.store import log
 from hermes_es.store.database import Sql
 from hermes_es.store.layout import LAYOUTS, LONG_SPAN, SNAPSHOT_EVERY
+from projections.batching import batches, marks
 from projections.view import R, View
 
 Stale = tuple[str, int, int]
@@ -29,8 +30,8 @@ def stale(sql: Sql, view: View[Any], position: int, where: str, params: Sequence
 def rows_at(sql: Sql, view: View[R], wanted: Sequence[Stale], position: int) -> dict[str, R]:
     refold = _states if view.machine else _parts
     rows: dict[str, R] = {}
-    for start in range(0, len(wanted), _CHUNK):
-        rows |= refold(sql, view, wanted[start : start + _CHUNK], position)
+    for some in batches(wanted, _CHUNK):
+        rows |= refold(sql, view, some, position)
     return rows
 
 
@@ -39,7 +40,7 @@ def _states(sql: Sql, view: View[R], wanted: Sequence[Stale], position: int) -> 
     layout, rows = LAYOUTS[view], {}
     if long := [id for id, _, version in wanted if version >= SNAPSHOT_EVERY]:
         nearest = f"SELECT max(changed) FROM {layout.snapshots} WHERE id = column1 AND changed <= ?"
-        asked = f"(VALUES {', '.join(['(?)'] * len(long))}) AS asked CROSS JOIN {layout.snapshots}"
+        asked = f"(VALUES {marks(long, '(?)')}) AS asked CROSS JOIN {layout.snapshots}"
         statement = f"SELECT {layout.listed} FROM {asked} WHERE id = column1 AND changed = ({nearest})"
         rows = {row.id: row for row in layout.decode(sql.run(statement, (*long, position)))}
     rows |= {id: view.row(id) for id, _, _ in wanted if id not in rows}
