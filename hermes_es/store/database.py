@@ -25,6 +25,9 @@ class Sql(Protocol):
     def time(self) -> int | None:
         """The database's clock, where hosts share one."""
 
+    def prefer_index(self, table: str, column: str) -> None:
+        """Have queries for one value of a column use its index, however its values are spread."""
+
     def exclude_readers(self) -> None:
         """Called before tables are replaced, for a database in which a snapshot does not cover that."""
 

@@ -1,6 +1,7 @@
 """How a view's rows lie in a table. Each field of the row is a column: scalars as they are, the rest as JSON."""
 
 import hashlib
+import re
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from typing import Any, Generic
@@ -37,6 +38,8 @@ class Layout(Generic[R]):
         spans = {} if self.view.lasting else {"span": f"(changed) WHERE changed - opened > {LONG_SPAN}"}
         for name, index in {**self.view.indexes, **spans}.items():
             sql.run(f"CREATE INDEX {table}_{name} ON {table} {index}")
+            if owner := re.fullmatch(r"\((\w+), opened\)", index):
+                sql.prefer_index(table, owner[1])
         if self.view.machine:
             sql.run(f"CREATE TABLE {self.snapshots}{suffix} ({self.definition}, PRIMARY KEY (id, changed))")
 

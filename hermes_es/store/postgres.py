@@ -62,6 +62,10 @@ class _Sql:
     def time(self) -> int:
         return self._time
 
+    def prefer_index(self, table: str, column: str) -> None:
+        """Told that one job has nearly all runs, the planner would go through them all to find another job's."""
+        self.run(f"ALTER TABLE {table} ALTER {column} SET STATISTICS 0")
+
     def exclude_readers(self) -> None:
         """Ask briefly and often: while a request for the lock waits, it holds up every new reader."""
         ((patience,),) = self.run("SHOW lock_timeout")
@@ -98,9 +102,7 @@ class Postgres:
             "autocommit": True,
         }
         # Every query has its index; without this, a plan made while a table was small would scan it once it is large.
-        # A plan made for one job that has most of the runs would go through them all for any other job.
-        planning = "SET enable_seqscan = off; SET plan_cache_mode = force_custom_plan; SET jit = off"
-        self._session = f"{planning}; SET lock_timeout = {round(lock_seconds * 1000)}"
+        self._session = f"SET enable_seqscan = off; SET jit = off; SET lock_timeout = {round(lock_seconds * 1000)}"
         self._idle_milliseconds = round(lease_seconds * 500)
         self._writer: psycopg.Connection[Any] | None = None
         with self.explained():

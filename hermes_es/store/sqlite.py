@@ -84,6 +84,9 @@ class _Sql:
     def time(self) -> None:
         return None
 
+    def prefer_index(self, table: str, column: str) -> None:
+        """Without statistics, which are never gathered, it does."""
+
     def exclude_readers(self) -> None:
         """A snapshot covers the schema too."""
 

@@ -1,10 +1,12 @@
-"""A rebuild on PostgreSQL, whose tables others may be holding."""
+"""What only PostgreSQL has: locks on tables, and a planner that goes by statistics."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from hermes_es.commands import runs
 from hermes_es.store import rebuild
+from projections.schedule import find
 from tests.support.programs import wait_for
 
 
@@ -53,3 +55,14 @@ def test_an_erasure_takes_no_table_from_under_a_rebuild_that_is_reading(connect,
         es.events.rebuild()
     assert erasures[0].result().texts
     assert es.events.verify().findings == []
+
+
+def test_one_job_with_nearly_all_runs_does_not_make_the_planner_scan_them_for_another(es):
+    for job in ("busy", "idle"):
+        es.jobs.add(job, schedule="manual")
+    es.wiring.store.execute(lambda tx: [runs.claim(tx, find(tx, "busy"), None, "worker") for _ in range(3000)], "test")
+    with es.wiring.store.maintenance() as sql:
+        sql.run("ANALYZE runs")
+        latest = "SELECT id FROM runs WHERE job = jobs.id ORDER BY opened DESC LIMIT 1"
+        plan = str(sql.run(f"EXPLAIN SELECT ({latest}) FROM jobs"))
+    assert "Index Cond: (job = jobs.id)" in plan
