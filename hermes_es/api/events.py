@@ -49,25 +49,31 @@ class Events(Calls[Mode]):
         return builtins.list(self.each(newest_first=newest_first, limit=limit, **filters))
 
     def each(
-        self, *, newest_first: bool = False, limit: int | None = None, **filters: Unpack[Filters]
+        self,
+        *,
+        newest_first: bool = False,
+        limit: int | None = None,
+        last: int | None = None,
+        **filters: Unpack[Filters],
     ) -> Iterator[EventReport]:
-        """As `list`, in bounded memory. It blocks, on either kind of connection."""
-        yield from self._reports(self._read(lambda db: search.resolve(db, **filters)), newest_first, limit)
+        """As `list`, or only its `last` few, in bounded memory. It blocks, on either kind of connection."""
+        yield from self._reports(self._search(filters, last), newest_first, limit)
 
     def follow(self, *, last: int | None = None, **filters: Unpack[Filters]) -> Iterator[EventReport]:
-        """As `each`, or only its `last` few, and then each new event as it is committed. It blocks, and never ends."""
+        """As `each`, and then each new event as it is committed. It blocks, and never ends."""
         if any(filters.get(end) is not None for end in ("until", "before", "at")):
             raise Invalid("following the log has no end, so it takes no until, before or at")
-        found = self._read(lambda db: search.resolve(db, **filters))
-        if last is None:
-            yield from self._reports(found)
-        else:
-            yield from reversed(builtins.list(self._reports(found, True, last)))
+        found = self._search(filters, last)
+        yield from self._reports(found)
         while True:
             time.sleep(_FOLLOW_SECONDS)
             head = self._read(lambda db: db.position)
             found = found._replace(after=max(found.until, filters.get("after") or 0), until=head)
             yield from self._reports(found)
+
+    def _search(self, filters: Filters, last: int | None) -> Search:
+        found = self._read(lambda db: search.resolve(db, **filters))
+        return found if last is None else search.last(self._wiring.store.read, found, last)
 
     def _reports(self, found: Search, newest_first: bool = False, limit: int | None = None) -> Iterator[EventReport]:
         read, limit = self._wiring.store.read, search.most(limit)

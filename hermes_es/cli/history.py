@@ -37,10 +37,9 @@ def log_command(limit: int | None, reverse: bool, follow: bool, as_json: bool, *
     events: Iterable[EventReport]
     if follow:
         events = es.events.follow(last=limit, **wanted)
+    elif not reverse and wanted["after"] is None:
+        events = es.events.each(last=limit, **wanted)
     else:
-        if limit and not reverse and wanted["after"] is None:
-            for event in es.events.each(newest_first=True, limit=limit, **wanted):
-                wanted["after"] = event.position - 1
         events = es.events.each(newest_first=reverse, limit=limit, **wanted)
     with suppress(*[KeyboardInterrupt] * follow):
         for event in events:

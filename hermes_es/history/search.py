@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 from fnmatch import fnmatchcase
+from itertools import chain, islice
 from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack
 
 import orjson
@@ -81,8 +82,8 @@ def resolve(db: Reader, **filters: Unpack[Filters]) -> Search:
         until = min(until, max(before - 1, 0))
     if (first := filters.get("since")) is not None:
         after = max(after, db.at(utc(db.time(first) - 1)).position)
-    if (last := filters.get("until")) is not None:
-        until = min(until, db.at(utc(db.time(last))).position)
+    if (end := filters.get("until")) is not None:
+        until = min(until, db.at(utc(db.time(end))).position)
     return Search(after, until, _subject(db, filters), topics(filters.get("type")), filters.get("actor"))
 
 
@@ -115,6 +116,12 @@ def pages(
             records = db.records(part, text)
             page = convert(db, [records[position] for position in part if position in records])
         yield page
+
+
+def last(read: Reading, search: Search, count: int) -> Search:
+    """The same search, for only its last so many events. It loads none of them."""
+    found = chain.from_iterable(_positions(read, search, newest_first=True, size=min(max(count, 1), PAGE)))
+    return search._replace(after=min(islice(found, most(count)), default=search.until + 1) - 1)
 
 
 def without_text(db: Reader, search: Search) -> Iterator[Sequence[Record]]:

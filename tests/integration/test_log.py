@@ -135,3 +135,15 @@ def test_a_limit_may_be_of_any_size_but_not_negative(es, clock, ask):
     assert ask(es, 10**30) == ask(es, 100) != []
     with pytest.raises(Invalid, match="cannot be negative"):
         ask(es, -1)
+
+
+@pytest.mark.parametrize("filters", [{}, {"job": "a"}, {"type": "job.paused"}, {"actor": "nobody"}])
+def test_the_last_few_are_the_end_of_the_whole_list(es, filters):
+    for job in "ab":
+        es.jobs.add(job, schedule="manual")
+    for job in "abab":
+        es.runs.complete(es.runs.start(es.runs.claim(job).id).id)
+        es.jobs.resume(es.jobs.pause(job).id)
+    whole = es.events.list(**filters)
+    for last in (0, 1, 3, 10**30):
+        assert list(es.events.each(last=last, **filters)) == whole[max(len(whole) - last, 0) :]
