@@ -92,7 +92,7 @@ def _with_text(rows: Rows, text: Collection[str]) -> list[int | None]:
 
 def _records(sql: Sql, rows: Rows, text: Collection[str]) -> list[Record]:
     bodies = _contents(sql, "body", _with_text(rows, text))
-    return [to_record(row[0], row[1], row[2], row[3], row[4], bodies.get(row[0])) for row in rows]
+    return [to_record(at, stream, version, topic, state, bodies.get(at)) for at, stream, version, topic, state in rows]
 
 
 def _contents(sql: Sql, column: str, positions: Iterable[int | None]) -> dict[int, Any]:

@@ -1,13 +1,16 @@
 """Format 1: how a record becomes stored bytes, and back. `docs/format.md` describes the same."""
 
 from binascii import b2a_base64
+from collections.abc import Callable
+from functools import cache
 from hashlib import sha256
+from typing import Any
 
 import orjson
 from pydantic_core import PydanticSerializationError
 
 from hermes_es.domain.errors import Invalid, StoreError
-from hermes_es.domain.machine import Record
+from hermes_es.domain.machine import Event, Record
 from hermes_es.ports import Entropy
 from projections import EVENTS
 
@@ -56,19 +59,25 @@ def to_stored(record: Record, previous: bytes, entropy: Entropy) -> tuple[Stored
 def to_record(position: int, stream: str, version: int, topic: str, state: bytes, body: bytes | None = None) -> Record:
     """Without a `body`, because it was erased or not asked for, the private fields have their defaults."""
     try:
-        kind, envelope = EVENTS[topic], orjson.loads(state)
+        (kind, latest, validate), envelope = _reading(topic), orjson.loads(state)
         data = envelope["data"]
         if body:
             data.update(orjson.loads(body))
-        if envelope["schema"] != kind.schema_version:
-            if envelope["schema"] > kind.schema_version:
+        if envelope["schema"] != latest:
+            if envelope["schema"] > latest:
                 raise StoreError(f"event {position} ({topic}) was written by a newer hermes-es; upgrade to read it")
-            for schema_version in range(envelope["schema"], kind.schema_version):
+            for schema_version in range(envelope["schema"], latest):
                 data = kind.upcast(data, schema_version)
-        event = kind.__pydantic_validator__.validate_python(data)
         at, actor, command, cause = envelope["at"], envelope["actor"], envelope["command"], envelope.get("cause")
-        return tuple.__new__(Record, (position, stream, version, at, actor, command, cause, event))
+        return tuple.__new__(Record, (position, stream, version, at, actor, command, cause, validate(data)))
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise StoreError(
             f"event {position} ({topic}) is damaged, or from a newer hermes-es. Run `hermes-es verify`"
         ) from error
+
+
+@cache
+def _reading(topic: str) -> tuple[type[Event], int, Callable[[Any], Event]]:
+    """Looked up once, as a model's class attributes are slow to reach."""
+    kind = EVENTS[topic]
+    return kind, kind.schema_version, kind.__pydantic_validator__.validate_python

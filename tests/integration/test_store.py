@@ -164,6 +164,7 @@ def test_an_old_schema_version_is_upcast_on_read(es, monkeypatch):
     es.jobs.add("job", schedule="manual")
     es.jobs.pause("job", "lunch")
     monkeypatch.setattr(JobPaused, "schema_version", 2)
+    monkeypatch.setattr(mapper, "_reading", mapper._reading.__wrapped__)
     monkeypatch.setattr(JobPaused, "upcast", lambda data, version: {"note": f"{data['note']} (from {version})"})
     assert es.events.list(after=1)[0].data["note"] == "lunch (from 1)"
 
