@@ -65,7 +65,7 @@ def find(db: Source, ref: str, *, removed: bool = False) -> Job:
     job = by_id(db, ref)
     if job and job.status not in ("removed", "forgotten"):
         return job
-    called = _called(db, ref.casefold()) if ref and could_name(ref) else []
+    called = defined_as(db, "folded_name = ?", (ref.casefold(),)) if ref and could_name(ref) else []
     found = [job for job in called if job.status != "removed"] or (removed and ([job] if job else called[-1:]))
     if not found:
         raise NotFound(f"job {ref!r} was removed" if job or called else f"there is no job {ref!r}")
@@ -75,8 +75,9 @@ def find(db: Source, ref: str, *, removed: bool = False) -> Job:
     return found[0]
 
 
-def _called(db: Source, name: str) -> Sequence[Job]:
-    return db.among("folded_name = ? OR defined > ?", (name, db.position)).select(JOBS, "folded_name = ?", (name,))
+def defined_as(db: Source, where: str, params: Sequence[object], limit: int | None = None) -> Sequence[Job]:
+    """Oldest first, by a condition that only a later definition can make a job stop meeting, such as its name."""
+    return db.among(f"({where}) OR defined > {db.position}", params).select(JOBS, where, params, limit=limit)
 
 
 def jobs(db: Source, *, removed: bool = False, after: int | None = None, limit: int | None = None) -> Sequence[Job]:

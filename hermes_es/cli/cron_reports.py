@@ -42,12 +42,12 @@ def show(job: str, at: str | None, as_json: bool) -> None:
 def runs(job: str | None, status: str | None, limit: int, at: str | None, as_json: bool) -> None:
     """List runs, newest first. The table has the skipped slots among them."""
     es = connect()
-    found = es.runs.list(job, status=status, limit=limit, at=at)
+    listed = es.runs.list(job, status=status, limit=limit + 1, at=at)
+    found, older = listed[:limit], listed[limit:]
     if as_json:
         print_json(found)
         return
     skipped = [] if status else es.jobs.skips(job, limit=limit + 1, at=at)
-    older = len(found) == limit and es.runs.list(job, status=status, before=found[-1].position, limit=1, at=at)
     if older:
         skipped = [skip for skip in skipped if skip.position > found[-1].position]
     merged: list[RunReport | SkipReport] = sorted([*found, *skipped[:limit]], key=lambda row: -row.position)

@@ -19,7 +19,7 @@ from hermes_es.domain.times import micros, utc
 from hermes_es.store import log
 from hermes_es.store.database import Rows
 from hermes_es.store.reader import Reader
-from projections import ledger, recovery
+from projections import ledger, recovery, schedule
 from projections.batching import marks
 from projections.schedule import JOBS
 from projections.sessions import SESSIONS
@@ -135,9 +135,7 @@ def find_jobs(db: Reader, text: str, offset: int, limit: int, since: int) -> lis
     params = (not text, text.casefold(), text)
     if not db.is_past:
         return _page(db, JOBS, where, params, "opened", offset, limit)
-    # Only a later definition can rename a job, or bring back one that was removed.
-    could_match = db.among(f"({where} OR defined > {db.position})", params)
-    return list(could_match.select(JOBS, where, params, limit=offset + limit)[offset:])
+    return list(schedule.defined_as(db, where, params, offset + limit)[offset:])
 
 
 def find_sessions(db: Reader, text: str, offset: int, limit: int, where: str = "TRUE") -> list[Session]:

@@ -103,11 +103,13 @@ class SQLite:
         self.recorder = _Recorder(self._datastore, "events")
         self._writer: sqlite3.Connection | None = None
         self._changes = 0
-        with self._explained(OSError):
+        try:
             self._lock = WriteLock(path.with_suffix(".lock"), lock_seconds)
             if not path.exists() or not path.stat().st_size:
                 with self._lock:
                     self._open_writer()
+        except (sqlite3.Error, OSError) as error:
+            raise self._explain(error) from error
 
     @contextmanager
     def read(self) -> Iterator[Sql]:
@@ -191,11 +193,10 @@ class SQLite:
         return writer
 
     @contextmanager
-    def _explained(self, *others: type[Exception]) -> Iterator[None]:
-        errors = (*self.errors, *others)
+    def _explained(self) -> Iterator[None]:
         try:
             yield
-        except errors as error:
+        except self.errors as error:
             raise self._explain(error) from error
 
     def _explain(self, error: BaseException) -> StoreError:

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
+from importlib import import_module
 
 import orjson
 import pytest
@@ -13,7 +14,7 @@ from hermes_es import Invalid, NotFound, Refused, StoreError
 from hermes_es.api.calls import TransactionDoor
 from hermes_es.api.connection import Api
 from hermes_es.domain.job import JobPaused
-from hermes_es.store import mapper, postgres, schema, sqlite
+from hermes_es.store import mapper, schema
 from hermes_es.store.group import Group
 from hermes_es.store.store import Ticket
 from hermes_es.store.transaction import Transaction
@@ -216,7 +217,7 @@ def test_an_awaited_call_is_woken_by_another_connection(home):
 @pytest.mark.both_databases
 def test_ctrl_c_as_a_transaction_begins_leaves_the_lock_free(connect, database, monkeypatch):
     es, other = connect("limits.lock_seconds = 1"), connect()
-    kind = {"sqlite": sqlite, "postgres": postgres}[database]._Sql
+    kind = import_module(f"hermes_es.store.{database}")._Sql
     begin = kind.__init__
 
     def interrupted(*args):
